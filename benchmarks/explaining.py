@@ -33,7 +33,7 @@ SLOWEST_CLICK = """async (selector) => {
     target.click();
     await painted();
     slowest = Math.max(slowest, performance.now() - start);
-    if (!target.isConnected) k -= 1;
+    if (!target.isConnected || !target.matches(selector)) k -= 1;
   }
   return slowest;
 }"""
@@ -52,7 +52,7 @@ def measure(browser: Browser, layers: int, out: Path) -> list[float]:
     opening = perf_counter() - start
     line = page.evaluate(SLOWEST_CLICK, ".line.runs")
     page.get_by_role("tab", name="Network").click()
-    box = page.evaluate(SLOWEST_CLICK, '.card[aria-expanded="false"] .toggle')
+    box = page.evaluate(SLOWEST_CLICK, '.pd-card[aria-expanded="false"]')
     page.close()
     return [seconds, file.stat().st_size / 1e6, opening, line, box]
 

@@ -25,6 +25,16 @@ gpt = presk.load("gpt.psk", {{"D": 32, "H": 2}})
 fn = gpt.compile("GPT.apply", {{"B": 2, "T": 16}}, realize="f32")
 wb.explain(fn, exact=False).widget()"""
 
+DIAGRAM = f"""import presk, workbench as wb
+gpt = presk.load({str(EXAMPLES / "gpt.psk")!r}, {{"D": 32, "H": 2, "L": 4}})
+fn = gpt.compile("GPT.apply", {{"B": 2, "T": 16}}, realize="bf16", backend="kernel")
+θ, text = fn.inputs(0).values()
+θ["tokens"] *= 50
+θ["layers.attn.out.bias"][2] += 100
+θ["layers.contract.bias"][2] -= 100
+shares = wb.errors(fn, θ, text, cures=0).df.groupby("path")["share"].sum()
+wb.network(fn, color=shares, box="layers").widget()"""
+
 
 def _page(page: Page, folder: Path) -> None:
     words = "explain gpt.psk --entry loss_grad --dim B=4 --dim T=64 --realize f32 --no-exact"
@@ -45,12 +55,21 @@ def _widget(jupyter: Jupyter) -> None:
     live.locator(".jp-OutputArea-output").screenshot(path=IMAGES / "explain-widget.png")
 
 
+def _diagram(jupyter: Jupyter) -> None:
+    jupyter.page.set_viewport_size({"width": 1300, "height": 1300})
+    diagram = jupyter.notebook().run(DIAGRAM).locator(".pd")
+    diagram.locator(".pd-card", has_text="before_attn").get_by_title("Formulas").click()
+    diagram.locator("math").first.wait_for()
+    diagram.screenshot(path=IMAGES / "diagram.png")
+
+
 def main() -> None:
     with sync_playwright() as playwright, chromium(playwright) as browser:
         with TemporaryDirectory() as folder:
             _page(browser.new_page(viewport={"width": 1280, "height": 800}), Path(folder))
         with TemporaryDirectory() as folder, running(browser, Path(folder)) as jupyter:
             _widget(jupyter)
+            _diagram(jupyter)
 
     llama = presk.load(EXAMPLES / "llama.psk", LLAMA_8B)
     forward = llama.compile("Llama.apply", dims={"B": 1, "T": 2048}, realize="bf16")

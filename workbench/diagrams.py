@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from math import isnan
 from numbers import Real
 from os import PathLike
@@ -13,14 +14,31 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from presk.api import Function
-from presk.api.diagrams import COLORS, Diagram, Scene, as_svg, as_tikz, diagram
+from presk.api.diagrams import (
+    MAX_DRAWN,
+    MAX_LABELLED,
+    Diagram,
+    Opening,
+    Scene,
+    as_svg,
+    as_tikz,
+    by_path,
+    component,
+    diagram,
+    opening,
+)
 from presk.api.display import describe, scaled
 from presk.api.files import save
+from presk.api.options import Dims
+from presk.api.subjects import with_dims
 from presk.diag import PreskError
+from workbench.documents import remark
+from workbench.requests import at_dims
 from workbench.scenes import draw_scene
 from workbench.selection import selection_of
+from workbench.status import COMPILING, meter
 from workbench.style import image_tag, new_figure
-from workbench.view import PICTURE_BYTES, Choice, View, note
+from workbench.view import PICTURE_BYTES, View, note
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -30,18 +48,21 @@ FIELDS = ["path", "kind", "type", "dtype", "params", "work", "bytes", "runs", "l
 SERIES = "series"
 
 
+@meter(COMPILING)
 def network(
     fn: Function,
     level: int | str = 1,
     color: str | pd.Series[Any] | Mapping[str, float] = "dtype",
     *,
     box: str | None = None,
+    dims: Dims = None,
 ) -> Network:
     """The entry as boxes and arrows, counted from its types: nothing runs or is allocated.
 
     `color` is a column, `"memory"`, or numbers by call path. `box` shows one box by itself.
+    `dims` adds to the dimensions that the function was compiled with, or replaces them.
     """
-    return Network(fn, diagram(fn), level, color, box)
+    return at_dims(Network(fn, diagram(with_dims(fn, dims)), level, color, box), dims)
 
 
 class Network(View):
@@ -67,6 +88,7 @@ class Network(View):
             "open": (),
             "search": "",
             "select": (),
+            "formulas": False,
         }
         nodes, root = self.diagram.network.nodes, self.diagram.network.root
         super().__init__(
@@ -80,7 +102,23 @@ class Network(View):
             call="wb.network(fn)" if self.series is None else "wb.network(fn, color=series)",
             sources={Path(fn.program.checked.source.name).name: fn.program.source},
         )
-        self.scene()
+        self.opening()
+        if self.series is None:
+            diagram.shading(str(color))
+        else:
+            by_path(diagram.network, self.series, self.series_name, "")
+
+    def opening(self) -> Opening:
+        """The boxes that are open at first."""
+        return opening(self.diagram.network, self.defaults["level"], self.defaults["box"])
+
+    def own_coloring(self) -> dict[str, Any]:
+        """The Series for the live diagram, if the view has one."""
+        if self.series is None:
+            return {}
+        shade = partial(by_path, self.diagram.network, self.series, self.series_name, "")
+        made = component.coloring(self.diagram.network, shade)
+        return {SERIES: made | {"name": made["title"]}}
 
     def scene(self, **state: Any) -> Scene:
         """The shapes of the picture. The keywords are those of `figure`."""
@@ -92,53 +130,44 @@ class Network(View):
             state |= {"color": self.series, "legend": self.series_name}
         return self.diagram.scene(**state)
 
-    def choices(self) -> Sequence[Choice]:
-        options: dict[str, Sequence[Any]] = {
-            "level": self.diagram.levels,
-            "box": [None, *self.paths],
-            "color": COLORS,
-            "layer": [None, *self.diagram.layers],
-        }
-        choices = []
-        for name, listed in options.items():
-            values = list(dict.fromkeys([*listed, self.defaults[name]]))
-            start = values.index(self.defaults[name])
-            choices.append(Choice(name, values, name in ("level", "layer"), start))
-        return choices
-
-    @property
-    def paths(self) -> list[str]:
-        return list(dict.fromkeys(box.path for box in self.diagram.network.boxes[1:]))
-
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         draw_scene(figure, self.scene(**state))
 
     def figure(self, **state: Any) -> Figure:
-        """The keywords are `level`, `box`, `color`, `layer`, `open`, `search` and `select`."""
+        """Takes `level`, `box`, `color`, `layer`, `open`, `search`, `select` and `formulas`."""
         figure = new_figure(*self.size)
         self.draw(figure, state)
         return figure
 
-    def widget(self) -> ipywidgets.Widget:
+    def panel(self) -> ipywidgets.DOMWidget:
         from workbench.network_panel import NetworkPanel
 
         return NetworkPanel(self).box
 
     def picture_html(self, **state: Any) -> str:
-        """SVG, which needs no rasterising and so follows a slider at once."""
-        data = as_svg(self.scene(**state)).encode()
-        if len(data) > PICTURE_BYTES and not state:
-            return note("The picture is too large for a notebook; save() and widget() give it.")
-        # The outlined nodes may lie far down in a tall picture.
-        entry = self.diagram.network.entry
-        paths = dict.fromkeys(
-            x.path or entry for x in self.diagram.selected(state.get("select", ()))
-        )
-        where = note(f"The selection is outlined in {', '.join(paths)}.") * bool(paths)
-        return where + image_tag(data, self.title, "image/svg+xml")
+        """SVG that follows the notebook's theme. A crowded one gives way to a lower level."""
+        top, asked = self.opening().top, (self.defaults | state)["level"]
+        for level in dict.fromkeys([asked, 1, 0] if asked else [0]):
+            wanted = opening(self.diagram.network, level, self.defaults["box"])
+            if len(wanted.shown(self.diagram.network)) > MAX_LABELLED:
+                continue
+            data = as_svg(self.scene(**state | {"level": level}), themed=True).encode()
+            if len(data) <= PICTURE_BYTES:
+                cut = f"This is level {level}, since the one asked for is too large for a notebook."
+                picture = image_tag(data, self.title, "image/svg+xml")
+                return picture if level == asked else picture + note(cut)
+        count = len(self.diagram.network.nodes[top].children)
+        return note(f"With {count:,} nodes it is too large for a picture here; widget() shows it.")
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_()
+        bundle["text/html"] += remark("In `.widget()`, a click opens a box or shows its formulas.")
+        return bundle
 
     def saved_html(self) -> str:
         """The SVG stands in the page itself, where its nodes and arrows have tooltips."""
+        if len(self.opening().shown(self.diagram.network)) > MAX_DRAWN:
+            return self.html()
         inline = as_svg(self.scene()).replace(
             "<svg ", '<svg style="max-width:100%;height:auto" ', 1
         )
@@ -146,10 +175,13 @@ class Network(View):
 
     def save(self, path: str | PathLike[str]) -> None:
         """As any view, and also as a TikZ picture in a `.tex` file."""
-        writer = {".svg": as_svg, ".tex": as_tikz}.get(Path(path).suffix.lower())
-        if writer is None:
-            return super().save(path)
-        save(path, writer(self.scene()))
+        match Path(path).suffix.lower():
+            case ".svg":
+                save(path, as_svg(self.scene()))
+            case ".tex":
+                save(path, as_tikz(self.scene(formulas=True)))
+            case _:
+                super().save(path)
 
 
 def _numbers(color: object) -> dict[str, float]:

@@ -79,8 +79,7 @@ class ExplainPanel:
             ipywidgets.HBox(columns).add_class("presk-columns"),
             self.call,
         ]
-        network = NetworkPanel(self.view.network)
-        network.hide(True)
+        network = NetworkPanel(self.view.network, hidden=True)
         pages = {"Trace": ipywidgets.VBox(tracing), "Network": network.box}
         document, listings = self.report.document, self.report.listings
         for section in document.sections:

@@ -2,68 +2,120 @@
 
 from __future__ import annotations
 
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
+import anywidget
 import ipywidgets
+import traitlets
 
-from workbench.panel import Panel
+from presk.api.diagrams import MEMORY, component, element_of, lit_nodes
+from presk.diag.limits import deep_stack
+from workbench.documents import remark
+from workbench.panel import Keys, call_html, failure, styled
+from workbench.requests import check_size
 
 if TYPE_CHECKING:
     from workbench.diagrams import Network
 
-UNLISTED = ("root", "param", "input", "output")
+
+class DiagramWidget(anywidget.AnyWidget):
+    """The browser writes `state`, and the kernel the rest."""
+
+    _esm = component.script() + files("workbench").joinpath("templates/network.js").read_text(
+        "utf-8"
+    )
+    _css = component.style()
+
+    data: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    # More of them than `data` has. One that is `None` is counted when it is picked.
+    colorings: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    state: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    # The nodes that are `lit`, and the one that was `clicked` if the selection was made here.
+    marks: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
 
 
-class NetworkPanel(Panel):
-    def __init__(self, view: Network) -> None:
-        self.selection, nodes = view.selection, view.diagram.network.nodes
-        self._following, self._hidden = False, False
-        self._labels: dict[str, str] = {}
-        for node in nodes:
-            if node.kind not in UNLISTED and not node.key:
-                self._labels.setdefault(
-                    node.element, f"{node.element.partition(':')[2]}  {node.title}"
-                )
-        named = {"style": {"description_width": "initial"}}
-        options = [("", None), *((label, name) for name, label in self._labels.items())]
-        self.picker = ipywidgets.Dropdown(options=options, description="select", **named)
-        self.picker.value = self._picked()
-        self.picker.observe(lambda _: self._pick(), names="value")
-        more = {
-            "select": self.picker.add_class("presk-wide"),
-            "search": ipywidgets.Text(description="search", continuous_update=False, **named),
-            "open": ipywidgets.SelectMultiple(
-                options=view.paths, description="open", rows=3, **named
-            ),
-        }
-        super().__init__(view, more)
-        self.picture.add_class("presk-diagram")
-        self.selection.listen(self._follow)
+class NetworkPanel:
+    """`box` holds the diagram, the call that draws what it shows, and the caption."""
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"select": self._lit()}
-
-    def _lit(self) -> tuple[str, ...]:
-        return tuple(name for name in self._labels if name in self.selection.lit)
-
-    def _picked(self) -> str | None:
-        chosen = (name for name in self.selection.chosen if name in self._labels)
-        return next(chosen, next(iter(self._lit()), None))
-
-    def _pick(self) -> None:
-        if not self._following:
-            self.selection.choose([self.picker.value] if self.picker.value else [])
-
-    def _follow(self) -> None:
-        self._following = True
-        try:
-            self.picker.value = self._picked()
-        finally:
-            self._following = False
-        self.hide(self._hidden)
+    def __init__(self, view: Network, *, hidden: bool = False) -> None:
+        self.view, self.selection, self.network = view, view.selection, view.diagram.network
+        self.diagram: DiagramWidget | None = None
+        self.call = ipywidgets.HTML()
+        self.box = ipywidgets.VBox().add_class("presk-panel")
+        self._clicked: int | None = None
+        self.hide(hidden)
 
     def hide(self, hidden: bool) -> None:
-        """Laying out the boxes around a selection is slow, so it waits until they can be seen."""
-        self._hidden = hidden
-        if not hidden:
-            self.redraw()
+        """The boxes are laid out only once they can be seen."""
+        if hidden or self.diagram is not None:
+            return
+        view, opening = self.view, self.view.opening()
+        with deep_stack():
+            data = component.as_data(self.network)
+        state = {"box": opening.top, "open": sorted(opening.open), "keys": False, "layer": None}
+        state |= {"color": view.defaults["color"], "search": "", "selected": None}
+        colorings = {MEMORY: None} | view.own_coloring()
+        self.diagram = DiagramWidget(data=data, state=state, colorings=colorings)
+        self.diagram.observe(lambda _: self._changed(), names="state")
+        self.diagram.on_msg(lambda _, message, __: self.answer(message))
+        self.selection.listen(self._follow)
+        self._follow()
+        self._changed()
+        self.diagram.add_class("presk-diagram")
+        self.box.children = [Keys(), self.diagram, self.call, styled(remark(view.caption))]
+
+    def answer(self, message: dict[str, Any]) -> None:
+        """The browser asks for a node's formulas, or says which node is selected."""
+        assert self.diagram is not None
+        if "typeset" in message:
+            node = self.network.nodes[message["typeset"]]
+            with deep_stack():
+                self.diagram.send({"typeset": node.id, "mathml": component.typeset(node)})
+            return
+        number = self._clicked = message["select"]
+        self.selection.choose(() if number is None else [element_of(self.network.nodes[number])])
+        self._follow()
+
+    def _follow(self) -> None:
+        assert self.diagram is not None
+        chosen, clicked = self.selection.chosen, self._clicked
+        if clicked is not None and chosen != (element_of(self.network.nodes[clicked]),):
+            self._clicked = None
+        lit = [node.id for node in lit_nodes(self.network, self.selection.lit)]
+        self.diagram.marks = {"lit": lit if chosen else None, "clicked": self._clicked}
+
+    def _changed(self) -> None:
+        assert self.diagram is not None
+        state = self.diagram.state
+        try:
+            check_size(state["search"], "`search`")
+            keywords = ", ".join(f"{name}={x!r}" for name, x in self._keywords(state).items())
+            self.call.value = call_html(f"{self.view.call}.figure({keywords})")
+        except Exception as error:
+            self.call.value = failure(error)
+        if state["color"] == MEMORY and self.diagram.colorings[MEMORY] is None:
+            self.diagram.colorings = self.diagram.colorings | {MEMORY: self._memory()}
+
+    def _memory(self) -> dict[str, Any]:
+        try:
+            shading = self.view.diagram.shading(MEMORY)
+        except Exception as error:
+            return {"problem": str(error)}
+        return component.coloring(self.network, lambda _: shading)
+
+    def _keywords(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Those of `figure` for what the diagram shows."""
+        network, top = self.network, self.network.nodes[state["box"]]
+        shown = self.view.diagram.open_within(top, state["open"])
+        parents = {box.parent for box in shown}
+        innermost = (box for box in shown if box.id not in parents and box is not top)
+        keywords = {
+            "level": 0,
+            "box": None if top is network.root else top.path,
+            "color": state["color"],
+            "layer": state["layer"],
+            "open": list(dict.fromkeys(box.path for box in innermost)) or (),
+            "search": state["search"],
+        }
+        return {name: x for name, x in keywords.items() if x != self.view.defaults[name]}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from html import escape
 from importlib.resources import files
 from typing import Any
@@ -30,12 +29,10 @@ class Keys(anywidget.AnyWidget):
 class Panel:
     """`box` holds the controls, the picture, the call that draws it, and the caption."""
 
-    def __init__(self, view: View, more: Mapping[str, ipywidgets.Widget] | None = None) -> None:
-        """`more` are the controls of keywords that have no list of choices."""
+    def __init__(self, view: View) -> None:
         self.view = view
         self._drawn: dict[str, Any] | None = None
         self.controls = {choice.name: _control(choice) for choice in view.choices()}
-        self.controls.update(more or {})
         for choice in view.choices():
             if not choice.slider and max(map(len, _labels(choice)), default=0) > NARROW_CHARACTERS:
                 self.controls[choice.name].add_class("presk-wide")

@@ -310,7 +310,8 @@ def _network(wanted: _Dump) -> str:
         return outline.as_text(graph, layout, memory)
     if wanted.format == "json":
         return json.dumps(outline.as_json(graph, layout, memory)).replace("<", r"\u003c") + "\n"
-    scene = diagram.scene(wanted.level, MEMORY if wanted.memory else "dtype", box=wanted.box)
+    color, is_typeset = MEMORY if wanted.memory else "dtype", wanted.format == "tikz"
+    scene = diagram.scene(wanted.level, color, box=wanted.box, formulas=is_typeset)
     if wanted.format == "svg":
         return as_svg(scene)
     return as_tikz(scene, standalone=wanted.standalone)

@@ -92,22 +92,6 @@ def test_a_click_on_a_line_shows_its_trace_and_each_section_has_a_tab(lab):
         shows(live.locator(".presk-section:visible"), re.compile(rf"^\s*{number} \w"))
 
 
-def test_the_network_and_the_explanation_share_a_selection(lab):
-    explained, network = (
-        lab.run("wb.explain(fn, exact=False).widget()"),
-        lab.run("wb.network(fn, 0).widget()"),
-    )
-    choose(explained, "site", "mixed")
-    chosen(network, "select", "dot")
-    shows(network, "The selection is outlined in Gate.apply.")
-    before = picture(network)
-
-    choose(network, "select", "tanh")
-    shows(explained.locator(".presk-trace mark"), "tanh(x) * 2")
-    chosen(explained, "site", "squash/")
-    redraws(network, before)
-
-
 def test_an_error_in_a_control_shows_in_the_panel_which_goes_on_working(lab):
     live = lab.run("wb.explain(fn, exact=False).widget()")
     for text, place, expected in (

@@ -1,14 +1,12 @@
 """`wb.explain`, and the selection that it shares with `wb.network`."""
 
 import re
-from base64 import b64decode
 
 import ipywidgets
 import pytest
 
 import presk
 import workbench as wb
-from presk.analysis.explain.palette import VERMILION
 from workbench.traces import trace_html
 
 SOURCE = """\
@@ -50,8 +48,10 @@ def parts(panel):
 
 
 def outlined(panel):
-    svg = b64decode(re.search(r"base64,([^\"]*)", panel.children[1].value)[1]).decode()
-    return len(re.findall(f'<rect[^>]*stroke="{VERMILION}"', svg))
+    """The titles and sites of the nodes that its diagram is told to outline."""
+    live = parts(panel)["presk-diagram"]
+    nodes = (live.data["nodes"][number] for number in live.marks["lit"] or ())
+    return [f"{node['title']} {node['site']}" for node in nodes]
 
 
 def test_the_summary_is_static_and_its_gap_is_the_calls(prog, fn, monkeypatch):
@@ -101,19 +101,20 @@ def test_a_selection_reaches_the_backward_pass_in_the_network_and_comes_back(pro
     view = wb.explain(slope, exact=False)
     panel = view.widget()
     found, tabs = parts(panel), panel.children[1]
-    assert outlined(network) == 0
+    assert not outlined(network)
 
     found["presk-source"].value = 5
-    assert outlined(network) >= 2 and outlined(other) == 0
+    assert len(outlined(network)) >= 2 and not outlined(other)
     tabs.selected_index = 1
     assert outlined(tabs.children[1]) == outlined(network)
-    assert ".fwd/" in network.children[2].value and ".bwd/" in network.children[2].value
+    assert ".fwd/" in str(outlined(network)) and ".bwd/" in str(outlined(network))
 
-    picker = parts(network)["select"]
-    picker.value = next(name for label, name in picker.options if "tanh" in label)
+    live = parts(network)["presk-diagram"]
+    number = next(node["id"] for node in live.data["nodes"] if "tanh" in node["title"])
+    live._handle_custom_msg({"select": number}, [])
     assert found["presk-source"].value == 1 and "<mark>tanh(x)" in found["presk-trace"].value
-    picker.value = None
-    assert outlined(network) == 0 and "Click a line" in found["presk-trace"].value
+    live._handle_custom_msg({"select": None}, [])
+    assert not outlined(network) and "Click a line" in found["presk-trace"].value
 
 
 def test_explanations_with_different_tables_share_a_selection(fn):

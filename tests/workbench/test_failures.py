@@ -55,9 +55,10 @@ def test_an_error_in_a_control_shows_in_the_panel_which_then_goes_on(fn):
 
 def test_a_request_may_have_8_mib(fn):
     explained, drawn = ExplainPanel(wb.explain(fn, exact=False)), NetworkPanel(wb.network(fn))
-    drawn.controls["search"].value = "θ" * (LIMIT // 2)
-    assert "<img" in drawn.picture.value
-    drawn.controls["search"].value = explained.find.value = "θ" * (LIMIT // 2) + "x"
-    for html in (drawn.picture.value, explained.trace.value):
+    drawn.diagram.state = drawn.diagram.state | {"search": "θ" * (LIMIT // 2)}
+    assert "search=" in drawn.call.value
+    explained.find.value = "θ" * (LIMIT // 2) + "x"
+    drawn.diagram.state = drawn.diagram.state | {"search": explained.find.value}
+    for html in (drawn.call.value, explained.trace.value):
         assert "8,388,609 bytes" in html and "8,388,608" in html
-    assert len(drawn.picture.value + drawn.call.value + explained.trace.value) < 1000
+    assert len(drawn.call.value + explained.trace.value) < 1000

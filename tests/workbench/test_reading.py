@@ -59,27 +59,40 @@ def test_the_picker_shows_one_function(gpt):
     assert "function='Affine.apply.bwd')" in unescape(call.value)
 
 
-def test_the_controls_open_search_and_colour(gpt):
+def test_the_keywords_open_search_and_colour(gpt):
     series = pd.Series({"layers[0].attn": 3.0, "layers[4].attn.out": 40.0}, name="share")
-    controls, picture, call = opened(wb.network(gpt, color=series))
-    attn, qkv = "attn · CausalAttention", "qkv · Affine{384, 1152}"
-    assert after(words(picture.value), attn) == "43"
-    controls["layer"].value = 4
-    assert after(words(picture.value), attn) == "40"
-    controls["color"].value = "params"
-    assert after(words(picture.value), attn) == "591 k"  # 4 × 384 × 385
+    view = wb.network(gpt, color=series)
 
-    assert qkv not in words(picture.value)
-    controls["open"].value = ("layers[*].attn",)
-    assert qkv in words(picture.value)
-    assert "open=('layers[*].attn',)" in unescape(call.value)
-    controls["open"].value = ()
-    controls["level"].value = 0
-    assert attn not in words(picture.value)
-    controls["search"].value = "SOFTMAX"
-    assert "softmax → shares" in words(picture.value)
-    controls["box"].value = "last"
-    assert "embed" not in words(picture.value)
+    def shown(**state):
+        return words(view.picture_html(**state))
+
+    attn, qkv = "attn · CausalAttention", "qkv · Affine{384, 1152}"
+    assert after(shown(), attn) == "43"
+    assert after(shown(layer=4), attn) == "40"
+    assert after(shown(layer=4, color="params"), attn) == "591 k"  # 4 × 384 × 385
+    assert qkv not in shown() and qkv in shown(open=["layers[*].attn"])
+    assert attn not in shown(level=0)
+    assert "softmax → shares" in shown(level=0, search="SOFTMAX")
+    assert "embed" in shown() and "embed" not in shown(box="last")
+
+
+def test_dims_complete_or_replace_those_of_the_function(gpt):
+    partly = gpt.program.compile("GPT.apply", {"B": 1})
+    for fn in (partly, gpt):
+        view = wb.network(fn, dims={"B": 3, "T": 5})
+        assert view.df["type"][0] == "ℝ[3, 5, 92]"
+    assert view.call == "wb.network(fn, dims={'B': 3, 'T': 5})"
+    leading = presk.loads("fn f(x : ℝ[..., 2]) -> ℝ[..., 2] = tanh(x)").compile("f")
+    assert wb.network(leading, dims={"batch": 3}).df["type"][0] == "ℝ[3, 2]"
+
+
+def test_a_crowded_picture_gives_way_to_a_lower_level_and_the_widget_has_it_all():
+    steps = "".join(f"let x = sum(x) * x + {k}\n" for k in range(800))
+    source = f"fn long(x : ℝ[2]) -> ℝ[2] =\n{steps} x\nfn f(x : ℝ[2]) -> ℝ[2] = long(x)"
+    view = wb.network(presk.loads(source).compile("f"))
+    assert "This is level 0" in view.html() and "long" in words(view.html())
+    live = view.widget().children[1]
+    assert len(live.data["nodes"]) > 1600 and live.state["open"] == [0, 2]
 
 
 def test_a_large_model_is_drawn_without_weights_or_widgets(monkeypatch):

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from presk.analysis.explain.figures import percent
 from presk.analysis.explain.memory.owners import Owners
+from presk.analysis.explain.network.marks import element_of
 from presk.analysis.explain.network.model import Network, Node
 from presk.analysis.explain.provenance.launches import Launched
 from presk.analysis.explain.provenance.table import grouped
@@ -67,7 +68,7 @@ class Ledger:
             for key in {*x.calls, *(f"fn {_function(site)}" for site in (x.site, *x.calls))}
         )
         weights = (x for x in self.network.nodes if x.kind == "param")
-        self._parameters = grouped((self.element_of(x), x) for x in weights)
+        self._parameters = grouped((element_of(x), x) for x in weights)
         self._of_node = grouped((x.node, k) for k, x in enumerate(operations))
         self._buffers = grouped((x.operation, k) for k, x in enumerate(owners.buffers))
         self._stores = grouped((owners.maker(x.step.origins[0]), k) for k, x in enumerate(steps))
@@ -80,13 +81,6 @@ class Ledger:
             for k, x in enumerate(steps)
             for name in (f"launch:{x.key}", f"kernel:{x.kernel}")
         )
-
-    def element_of(self, node: Node) -> str:
-        """The name of what a click on the node selects: its group, its parameter or its site."""
-        key = node.element.partition(":")[2]
-        if node.kind == "param":
-            return f"precision:{key}{node.label.removeprefix('θ')}"
-        return f"fusion:{key}" if node.members else node.element
 
     def of_trace(self, selected: Collection[str], reached: Collection[str]) -> Figures:
         """Of elements of the provenance table. `reached` are their ancestors and descendants."""
@@ -107,7 +101,7 @@ class Ledger:
     def of_node(self, node: Node) -> Figures:
         """In this call alone, though others may run the same function."""
         if node.kind == "param":
-            return self._of_parameter(self._parameters[self.element_of(node)])
+            return self._of_parameter(self._parameters[element_of(node)])
         inside = _all(self._of_node, (x.id for x in self.network.inside(node)))
         return self._figures(inside, set(self._of_node.get(node.id, ())))
 

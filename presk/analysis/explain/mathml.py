@@ -9,6 +9,9 @@ from latex2mathml.converter import convert
 
 from presk.language.notation import tex
 
+# A longer formula would not fit any panel, and is shown as text that can wrap.
+TYPESET_LENGTH = 900
+
 
 def as_mathml(latex: str) -> str:
     """Browsers ignore MathML's own typewriter type, so such text is put in after converting."""

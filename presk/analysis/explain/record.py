@@ -13,6 +13,7 @@ from presk.analysis.explain.memory import StepMemory
 from presk.analysis.explain.memory.symbolic import symbolic
 from presk.analysis.explain.network import outline
 from presk.analysis.explain.network.diagram import MEMORY
+from presk.analysis.explain.network.marks import element_of
 from presk.analysis.explain.network.model import Node
 from presk.analysis.explain.network.opening import unnumbered
 from presk.analysis.explain.provenance.table import STAGES, Element, grouped
@@ -78,7 +79,7 @@ def as_figures(explanation: Explanation) -> dict[str, Any]:
         return {"line": number, "spans": spans, "figures": whole, "own": position(own)}
 
     def node(x: Node) -> dict[str, Any]:
-        element = ledger.element_of(x)
+        element = element_of(x)
         return {
             "element": element if element in provenance.elements else x.element,
             "figures": position(ledger.of_node(x)),

@@ -8,6 +8,7 @@ import presk
 from presk.analysis.explain.figures import percent
 from presk.analysis.explain.memory import call_memory
 from presk.analysis.explain.memory.survey import survey_call
+from presk.analysis.explain.network.marks import element_of
 from presk.api.documents import trace_table
 from presk.api.explanation import explain_call
 from presk.backends.numpy import interpreted
@@ -76,7 +77,7 @@ def test_a_node_counts_its_own_call_and_a_line_all_calls_of_its_function(gpt):
 
 def test_a_mask_has_no_real_type(gpt):
     mask, *_ = nodes(gpt, "loss.logits.GPT.apply", "causal_mask")
-    trace = gpt.trace(gpt.provenance.ledger.element_of(mask))
+    trace = gpt.trace(element_of(mask))
     assert tiles(trace.figures)["Type"].value == "bool"
     assert [site.facts["type"] for site in trace.stage("precision")] == ["bool"]
     assert [nest.facts["dtype"] for nest in trace.stage("fusion")] == ["bool"]
@@ -93,7 +94,7 @@ def test_a_type_that_only_one_layer_has_is_named():
 
 def test_a_parameter_shows_itself_alone(gpt):
     weight, *_ = nodes(gpt, f"{LAYER}.expand", "θ.layers.expand.weight")
-    trace = gpt.trace(gpt.provenance.ledger.element_of(weight))
+    trace = gpt.trace(element_of(weight))
     assert [x.facts["parameter"] for x in trace.stage("precision")] == ["layers.expand.weight"]
     shown = tiles(trace.figures)
     assert (shown["Parameters"].number, shown["Size"].number) == (L * 4 * D * D, L * 16 * D * D)

@@ -106,11 +106,14 @@ def test_every_opening_adds_up_and_no_nodes_overlap(name, entry, params, options
 def test_paths_are_those_of_the_host_program():
     drawn = diagram("gpt", "loss_grad")
     memory = call_memory(drawn.pipeline, DIMS)
-    boxes = {box.path: box for box in drawn.network.boxes}
     shading = drawn.shading("memory")
     assert shading.values[0] == memory.peak
     for call in memory.calls:
-        assert shading.values[boxes[call.path].id] == call.share
+        # A stack keeps its residuals where they are made, which its path does not say.
+        if "[*]" not in call.path:
+            boxes = (box for box in drawn.network.boxes if box.path == call.path)
+            assert sum(shading.values[box.id] for box in boxes) == call.share
+    assert {call.path for call in memory.calls} <= {box.path for box in drawn.network.boxes}
 
 
 @pytest.mark.parametrize("unroll", [False, True])

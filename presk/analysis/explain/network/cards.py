@@ -7,7 +7,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
-from presk.analysis.explain.network.model import Edge, Node
+from presk.analysis.explain.network.model import Edge, Network, Node
 from presk.diag.quantities import scaled
 from presk.diag.text import printable
 
@@ -17,6 +17,7 @@ POINTS: dict[Style, float] = {"title": 10, "equation": 9, "small": 8}
 # The width of a character of the common monospace fonts, and the height of a line, in ems.
 ADVANCE, LEADING = 0.605, 1.3
 COLUMNS = 68
+SHAPE_COLUMNS = 48
 EQUATIONS = 8
 LINES_AN_EQUATION = 4
 
@@ -57,9 +58,30 @@ def numbers(node: Node) -> str:
     return " · ".join(filter(None, figures))
 
 
-def card(node: Node, is_open: bool) -> list[Paragraph]:
+def key(network: Network) -> str:
+    """The dimensions, and what the letters of `numbers` mean."""
+    sizes = "".join(f"{name} = {value}; " for name, value in network.dims.items())
+    return f"{sizes}θ parameters, W operations and Q bytes of one run"
+
+
+def shapes(network: Network, node: Node) -> str:
+    """What a box takes and gives, as in `ℝ[2, 8] → ℝ[2, 4]`, or another node's result."""
+    taken = [x.type for x in network.children(node) if x.kind == "input" and not x.key]
+    if not taken:
+        return node.type
+    text = f"{', '.join(taken)} → {node.type}"
+    if len(text) > SHAPE_COLUMNS and len(taken) > 1:
+        first = next((ty for ty in taken if "[" in ty), taken[0])
+        return f"{first} and {len(taken) - 1} more → {node.type}"
+    return text
+
+
+def card(network: Network, node: Node, is_open: bool, formulas: bool = False) -> list[Paragraph]:
+    """A closed box has its name, shapes and figures, and its equations if `formulas` asks."""
     lines = [line(node.title, "title" if node.is_box else "equation")]
     if node.is_box and not is_open:
+        lines.append(line(shapes(network, node), "small"))
+    if node.is_box and not is_open and formulas:
         lines += map(_equation, node.text[:EQUATIONS], node.tex)
         if len(node.text) > EQUATIONS:
             lines.append(line(f"and {len(node.text) - EQUATIONS} more equations", "small"))

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from presk.analysis.explain.network.build import build_network
-from presk.analysis.explain.network.layout import MAX_DRAWN, Layout, lay_out
+from presk.analysis.explain.network.layout import MAX_DRAWN, MAX_LABELLED, Layout, lay_out
 from presk.analysis.explain.network.model import Node
 from presk.analysis.explain.network.opening import (
-    ALL,
     Opening,
     boxes_named,
-    levels,
     matching,
     opening,
 )
 from presk.analysis.explain.network.scene import Scene, compose
-from presk.analysis.explain.network.shading import COLUMNS, Shading, by_column, by_path
+from presk.analysis.explain.network.shading import COLUMNS, Shading, by_column, by_node, by_path
 from presk.diag import PreskError, did_you_mean
 from presk.language.front import Checked
 from presk.running.pipeline import Pipeline
@@ -33,11 +32,6 @@ class Diagram:
         self._layouts: dict[Opening, Layout] = {}
 
     @property
-    def levels(self) -> list[int | str]:
-        """How far the boxes can open."""
-        return [*range(len(levels(self.network, self.network.root)) + 1), ALL]
-
-    @property
     def layers(self) -> range:
         """Those of the deepest stack."""
         return range(max(box.stack or 0 for box in self.network.boxes))
@@ -45,8 +39,8 @@ class Diagram:
     @property
     def default_layout(self) -> Layout:
         """The first level, or less of it if Graphviz would be given too many nodes."""
-        choices = (opening(self.network, 1), opening(self.network, 0))
-        fitting = (choice for choice in choices if len(choice.shown(self.network)) <= MAX_DRAWN)
+        choices = ((opening(self.network, 1), MAX_LABELLED), (opening(self.network, 0), MAX_DRAWN))
+        fitting = (choice for choice, most in choices if len(choice.shown(self.network)) <= most)
         return self.layout(next(fitting, Opening(0, frozenset())))
 
     def scene(
@@ -59,6 +53,7 @@ class Diagram:
         open: str | Sequence[str] = (),
         search: str = "",
         select: str | Sequence[str] = (),
+        formulas: bool = False,
         legend: str = "value",
     ) -> Scene:
         """The shapes of a picture. `color` is in `COLORS`, or numbers by path, named `legend`."""
@@ -68,14 +63,22 @@ class Diagram:
             raise PreskError(None, message)
         names = [open] if isinstance(open, str) else open
         opened = [box for name in names for box in boxes_named(network, name)]
-        outlined = [*matching(network, str(search)), *self.selected(select)]
+        matches = matching(network, str(search))
+        outlined = [*matches, *self.selected(select)]
         reached = [*outlined, *(child for box in opened for child in network.children(box))]
-        layout = self.layout(opening(network, level, box, reached))
         if isinstance(color, Mapping):
             shading = by_path(network, color, legend, "", layer)
         else:
             shading = self.shading(str(color), layer)
-        return compose(network, layout, shading, {node.id for node in outlined})
+        wanted = opening(network, level, box, reached)
+        layout = self.layout(replace(wanted, formulas=formulas, charted=frozenset(shading.bars)))
+        missed = f"Nothing matches “{search}”." if str(search).strip() and not matches else ""
+        return compose(network, layout, shading, {node.id for node in outlined}, missed)
+
+    def open_within(self, top: Node, opened: Collection[int]) -> list[Node]:
+        """The box, and those of the open boxes that show in it."""
+        wanted = Opening(top.id, frozenset({top.id, *opened}))
+        return [node for node in wanted.shown(self.network) if node.id in wanted.open]
 
     def selected(self, select: str | Sequence[str]) -> list[Node]:
         """The nodes of sites, such as `f/%3`, or of elements of the provenance table."""
@@ -96,17 +99,16 @@ class Diagram:
         return self._layouts[opening]
 
     def shading(self, color: str, layer: int | None = None) -> Shading:
-        """By a column, or by each call's share of the peak of live bytes.
+        """By a column, or by each node's share of the peak of live bytes.
 
         The peak falls within one layer of a stack, so it has no part for each layer.
         """
         if color == MEMORY:
-            return by_path(self.network, self._peak_shares, "live at the peak of memory", "B")
+            return by_node(self.network, self._held, "live at the peak of memory", "B")
         return by_column(self.network, color, layer)
 
     @cached_property
-    def _peak_shares(self) -> dict[str, float]:
-        from presk.analysis.explain.memory import call_memory
+    def _held(self) -> list[int]:
+        from presk.analysis.explain.memory.owners import held_by_nodes
 
-        calls = call_memory(self.pipeline, self.network.dims).calls
-        return {call.path: call.own_share for call in calls}
+        return held_by_nodes(self.network, self.pipeline)

@@ -10,6 +10,7 @@ from presk.analysis.explain.network.model import Kind, Node
 from presk.core import ir, ops
 from presk.language.front import Checked
 from presk.language.notation.bindings import binding_term, variable_names
+from presk.language.notation.generated import title_of
 from presk.language.notation.listing import lineage
 from presk.language.notation.operations import Equation, equation
 from presk.language.notation.source import source_equations
@@ -43,7 +44,7 @@ class Notation:
         """For these bindings of the function `name`, which run as one nest."""
         lets = [self._lets(name)[number] for number in reversed(numbers)]
         steps = [let.op.name for let in lets if isinstance(let.op, ops.Primitive)]
-        distinct = list(dict.fromkeys(step for step in steps if step != "real")) or steps
+        distinct = list(dict.fromkeys(title_of(step) for step in steps if step != "real")) or steps
         title = " · ".join(distinct[:NAMED_MEMBERS] + ["…"] * (len(distinct) > NAMED_MEMBERS))
         title += f" → {lets[0].var.name}" if lets[0].var.name else ""
         kind: Kind = "host" if op.role is ops.Role.HOST else "group" if len(lets) > 1 else "op"

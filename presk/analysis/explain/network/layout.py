@@ -18,10 +18,14 @@ from presk.analysis.explain.network.opening import Opening
 from presk.diag import PreskError
 
 MAX_DRAWN = 1500
+# Graphviz's time grows steeply. With more nodes, arrows have no labels and are less straight.
+MAX_LABELLED = 300
 INCH = 72
 PADDING = 6
-# Beside the title of a box there is room for the value that colours it.
+# Beside the title of a box there is room for the value that colours it, and if it is open for two.
 BADGE = 56
+# The width and the height of a stack's bars, with their labels.
+CHART = 180, 26
 TAG_MARGIN = 5
 OVERHANG = 6
 
@@ -67,26 +71,22 @@ class Layout:
     routes: Mapping[int, Route]
 
 
-def lay_out(network: Network, opening: Opening, *, as_frame: bool = False) -> Layout:
-    """A frame is one box, which the page puts inside others.
-
-    Its arrows have no labels, and run from the bottom of a node to the top of another. Its inputs
-    lie above all else, where arrows from outside reach them without crossing a node.
-    """
+def lay_out(network: Network, opening: Opening) -> Layout:
     shown = opening.shown(network)
     if len(shown) > MAX_DRAWN:
         message = f"this opening has {len(shown):,} nodes, and at most {MAX_DRAWN:,} are drawn"
         raise PreskError(None, message, help="choose a lower level, or one box")
     numbers = {node.id for node in shown}
     arrows = list(_arrows(network, opening, numbers))
-    labelled = set() if as_frame else _labelled(network, opening, [edge for edge, _, _ in arrows])
+    is_large = len(shown) > MAX_LABELLED
+    labelled = set() if is_large else _labelled(network, opening, [edge for edge, _, _ in arrows])
 
-    lines = ["digraph {", "nodesep=0.22; ranksep=0.2; newrank=true; labeljust=l;"]
+    lines = [
+        "digraph {",
+        "nodesep=0.22; ranksep=0.2; newrank=true; labeljust=l;" + " nslimit=5;" * is_large,
+    ]
     lines += ['node [shape=box, fixedsize=true, label=""];', "edge [arrowsize=0.6];"]
     lines += _statements(network, opening, shown[0], numbers)
-    if as_frame:
-        inputs = "".join(f" n{node.id};" for node in shown if node.kind == "input")
-        lines += ["ranksep=0.4; edge [tailport=s, headport=n];", f"{{ rank=source;{inputs} }}"]
     for edge, source, target in arrows:
         label = f", label={_blank(*_tag_size(edge))}" if edge.id in labelled else ""
         weight = 1 if network.nodes[source].kind == "param" or edge.dtype == "i64" else 4
@@ -102,13 +102,17 @@ def lay_out(network: Network, opening: Opening, *, as_frame: bool = False) -> La
     return _read(network, opening, graph)
 
 
-def size_of(paragraphs: Sequence[Paragraph], badge: bool = False) -> tuple[float, float]:
-    widths = [paragraphs[0].width + BADGE * badge, *(part.width for part in paragraphs)]
+def size_of(paragraphs: Sequence[Paragraph], badge: float = 0) -> tuple[float, float]:
+    widths = [paragraphs[0].width + badge, *(part.width for part in paragraphs)]
     return max(widths), sum(part.height for part in paragraphs)
 
 
-def _card_size(node: Node, is_open: bool) -> tuple[int, int]:
-    width, height = size_of(card(node, is_open), node.is_box)
+def _card_size(network: Network, opening: Opening, node: Node) -> tuple[int, int]:
+    is_open = node.id in opening.open
+    paragraphs = card(network, node, is_open, opening.formulas)
+    width, height = size_of(paragraphs, BADGE * node.is_box * (1 + is_open))
+    if node.id in opening.charted:
+        width, height = max(width, CHART[0]), height + CHART[1]
     if is_open:
         return ceil(width), ceil(height)
     return ceil(width + 2 * PADDING), ceil(height + (2 if node.is_box else 1) * PADDING)
@@ -125,7 +129,7 @@ def _blank(width: int, height: int) -> str:
 
 
 def _statements(network: Network, opening: Opening, node: Node, shown: set[int]) -> Iterator[str]:
-    width, height = _card_size(node, node.id in opening.open)
+    width, height = _card_size(network, opening, node)
     if node.id not in opening.open:
         yield f"n{node.id} [width={width / INCH:.4f}, height={height / INCH:.4f}];"
         return
@@ -180,13 +184,14 @@ def _read(network: Network, opening: Opening, graph: AGraph) -> Layout:
         left, bottom, right, top = map(float, cluster.graph_attr["bb"].split(","))
         sides = (left, height - top, right - left, top - bottom)
         rects[box.id] = Rect(*(round(side, 1) for side in sides))
-        headers[box.id] = centred(cluster.graph_attr["lp"], _card_size(box, True))
+        headers[box.id] = centred(cluster.graph_attr["lp"], _card_size(network, opening, box))
     for drawn in graph.nodes():
         node = network.nodes[int(drawn[1:])]
-        rects[node.id] = centred(drawn.attr["pos"], _card_size(node, False))
+        rects[node.id] = centred(drawn.attr["pos"], _card_size(network, opening, node))
     # An arrow may curve out of a cluster, so the outermost box takes the whole width.
     rects[opening.top] = replace(rects[opening.top], x=-OVERHANG, w=width + 2 * OVERHANG)
-    headers[opening.top] = replace(headers[opening.top], x=PADDING)
+    if opening.open:
+        headers[opening.top] = replace(headers[opening.top], x=PADDING)
     taken = [*headers.values(), *(rects[number] for number in rects.keys() - headers.keys())]
     for drawn in (arrow for arrow in graph.edges() if arrow.attr["id"]):
         edge = network.edges[int(drawn.attr["id"])]

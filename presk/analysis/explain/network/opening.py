@@ -20,6 +20,10 @@ class Opening:
     open: frozenset[int]
     # Whether random keys are drawn.
     keys: bool = False
+    # Whether closed boxes have their equations.
+    formulas: bool = False
+    # The stacks that have room for a bar for each layer.
+    charted: frozenset[int] = frozenset()
 
     def shown(self, network: Network) -> list[Node]:
         """Each open box comes before its inside."""
@@ -90,10 +94,19 @@ def boxes_named(network: Network, name: str) -> list[Node]:
 
 
 def matching(network: Network, text: str) -> list[Node]:
-    """The nodes whose title or site holds the text, in any case."""
-    wanted = text.strip().casefold()
+    """The nodes whose names hold the text, in any case, or else those whose places do."""
+    wanted = text.strip().lower()
     nodes = network.nodes[1:] if wanted else ()
-    return [x for x in nodes if wanted in f"{x.title}\n{x.label}\n{x.element}".casefold()]
+    named = [node for node in nodes if wanted in searched(node)[0]]
+    return named or [node for node in nodes if wanted in searched(node)[1]]
+
+
+def searched(node: Node) -> tuple[str, str]:
+    """A node's names, and its place: a site, and the path of a box or a parameter."""
+    label, path = (
+        ("", node.label) if node.kind == "param" else (node.label, node.path * node.is_box)
+    )
+    return f"{node.title}\n{label}".lower(), f"{node.element}\n{path}".lower()
 
 
 def unnumbered(path: str) -> str:

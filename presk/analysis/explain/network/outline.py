@@ -8,14 +8,16 @@ from dataclasses import asdict, astuple
 from typing import Any
 
 from presk.analysis.explain.network.cards import describe, numbers
+from presk.analysis.explain.network.frames import Frame, card_size, frames_of
 from presk.analysis.explain.network.layout import Layout, lay_out
 from presk.analysis.explain.network.model import Edge, Network, Node
-from presk.analysis.explain.network.opening import ALL, Opening, opening
+from presk.analysis.explain.network.opening import ALL, opening
 from presk.analysis.explain.network.shading import Shading
 from presk.diag.text import printable
 
 # Graphviz's time grows steeply, so a larger opening is laid out only when it is asked for.
 MAX_UNASKED = 300
+LAYER_GAP = 28
 
 
 def as_text(network: Network, layout: Layout, memory: Shading | None = None) -> str:
@@ -69,18 +71,13 @@ def as_json(network: Network, layout: Layout, memory: Shading | None = None) -> 
         "bytes": network.root.bytes,
         "nodes": nodes,
         "edges": [_edge(network, edge) for edge in network.edges],
-        "frames": frames(network, range(MAX_UNASKED + 1)),
+        "frames": [
+            _frame(network, box, frame)
+            for box, frame in frames_of(network).items()
+            if len(frame.children) < MAX_UNASKED
+        ],
         "views": [_view(name, view) for name, view in views.items()],
     }
-
-
-def frames(network: Network, sizes: range, *, keys: bool = False) -> list[dict[str, Any]]:
-    """Each box alone whose count of nodes is in `sizes`. With `keys`, only those that have any."""
-    keyed = {part.parent for parts in (network.nodes, network.edges) for part in parts if part.key}
-    boxes = (box.id for box in network.boxes if box.id in keyed or not keys)
-    openings = (Opening(box, frozenset({box}), keys) for box in boxes)
-    fitting = (alone for alone in openings if len(alone.shown(network)) in sizes)
-    return [_frame(lay_out(network, alone, as_frame=True)) for alone in fitting]
 
 
 def _node(node: Node) -> dict[str, Any]:
@@ -111,21 +108,39 @@ def _view(name: str, layout: Layout) -> dict[str, Any]:
     }
 
 
-def _frame(layout: Layout) -> dict[str, Any]:
-    """A layer is a run of nodes that overlap in height."""
-    box = layout.opening.top
-    children = {number: rect for number, rect in layout.rects.items() if number != box}
-    spans: list[tuple[float, float]] = []
-    rects = []
-    for number, rect in sorted(children.items(), key=lambda item: item[1].y):
-        top, bottom = spans.pop() if spans and rect.y < spans[-1][1] else (rect.y, rect.y)
-        rects.append([number, len(spans), *astuple(rect)])
-        spans.append((top, max(bottom, rect.y + rect.h)))
+def _frame(network: Network, box: int, frame: Frame) -> dict[str, Any]:
+    """A route runs straight down through each layer, and curves between them."""
+    sizes = [card_size(network, child) for child in frame.children]
+    slots = [(k, slot) for k, layer in enumerate(frame.layers) for slot in layer]
+    halves = {slot: 0 if slot.is_lane else sizes[slot.child][0] / 2 for _, slot in slots}
+    left = min(slot.x - half for slot, half in halves.items())
+    middles = {(frame.children[slot.child].id, k): slot.x - left for k, slot in slots}
+    layers: list[list[int]] = []
+    rects: dict[int, list[Any]] = {}
+    top = 0
+    for k, layer in enumerate(frame.layers):
+        for slot in (slot for slot in layer if not slot.is_lane):
+            x = slot.x - left - halves[slot]
+            rects[frame.children[slot.child].id] = [k, x, top, *sizes[slot.child]]
+        layers.append([top, max(sizes[slot.child][1] for slot in layer if not slot.is_lane)])
+        top += layers[-1][1] + LAYER_GAP
+
+    def route(edge: Edge) -> Iterator[float]:
+        first, _, y, _, height = rects[edge.source]
+        last, x, y = rects[edge.target][0], middles[edge.source, first], y + height
+        yield from (x, y)
+        for k in range(first + 1, last + 1):
+            to, (top, _) = middles[edge.target if k == last else edge.source, k], layers[k]
+            start, middle = top - LAYER_GAP, top - LAYER_GAP / 2
+            yield from (x, y, x, start, x, start, x, middle, to, middle, to, top)
+            x, y = to, top
+        yield from (x, y)
+
     return {
         "box": box,
-        "w": layout.width,
-        "h": layout.height,
-        "layers": [[top, round(bottom - top, 1)] for top, bottom in spans],
-        "rects": sorted(rects),
-        "routes": _routes(layout),
+        "w": max(slot.x + half for slot, half in halves.items()) - left,
+        "h": top - LAYER_GAP,
+        "layers": layers,
+        "rects": [[number, *rect] for number, rect in sorted(rects.items())],
+        "routes": [[edge.id, *route(edge)] for edge in frame.edges],
     }

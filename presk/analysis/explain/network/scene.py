@@ -9,13 +9,29 @@ from dataclasses import dataclass, replace
 from presk.analysis.explain import palette
 from presk.analysis.explain.network import cards
 from presk.analysis.explain.network.cards import Paragraph, line
-from presk.analysis.explain.network.layout import PADDING, TAG_MARGIN, Layout, Point, Rect, Route
+from presk.analysis.explain.network.layout import (
+    CHART,
+    PADDING,
+    TAG_MARGIN,
+    Layout,
+    Point,
+    Rect,
+    Route,
+)
 from presk.analysis.explain.network.model import Edge, Network, Node
-from presk.analysis.explain.network.shading import Shading, colors_of, heat, tint
+from presk.analysis.explain.network.shading import (
+    Shading,
+    arrow_width,
+    colors_of,
+    heat,
+    strength,
+    tint,
+)
 
 MARGIN = 12
 LEGEND_ROW = 14
 STEPS = 8
+HINT_LENGTH = 500
 PALE = 0.16
 OPEN_FILLS = (palette.PAPER, tint(palette.MUTED, 0.06))
 
@@ -71,18 +87,42 @@ class Scene:
 
 
 def compose(
-    network: Network, layout: Layout, shading: Shading, marked: Collection[int] = ()
+    network: Network,
+    layout: Layout,
+    shading: Shading,
+    marked: Collection[int] = (),
+    remark: str = "",
 ) -> Scene:
-    """`marked` nodes get a heavy outline."""
-    top = network.nodes[layout.opening.top]
+    """`marked` nodes get a heavy outline, and the `remark` ends the legend.
 
-    def ground(box: Node) -> str:
-        return OPEN_FILLS[(box.depth - top.depth) % 2]
-
+    An open box is painted by its own part of its number, on the scale of the closed ones.
+    """
+    opening, top = layout.opening, network.nodes[layout.opening.top]
     opened = [network.nodes[number] for number in layout.rects if number in layout.headers]
     folded = [network.nodes[number] for number in layout.rects if number not in layout.headers]
-    values = [shading.values[node.id] for node in folded if node.id in shading.values]
-    largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
+    painted = (shading.painted(number, number in layout.headers) for number in layout.rects)
+    values = [value for value in painted if value is not None]
+    largest = _largest(values)
+    # Grey would not read on a painted ground.
+    small = palette.INK if shading.own else palette.MUTED
+
+    def ground(box: Node) -> str:
+        if box.id in shading.own:
+            return heat(shading.own[box.id], largest)
+        return palette.PAPER if shading.own else OPEN_FILLS[(box.depth - top.depth) % 2]
+
+    def written(node: Node, rect: Rect) -> Iterator[Shape]:
+        is_open = node.id in layout.headers
+        paragraphs = cards.card(network, node, is_open, opening.formulas)
+        badge = shading.badge(node.id, is_open)
+        if is_open:
+            yield from _backed(_header(paragraphs, badge, rect, small), ground(node))
+        else:
+            yield from _card(node, paragraphs, badge, rect)
+        if node.id in opening.charted:
+            inset = 0 if is_open else PADDING
+            corner = rect.x + inset, rect.y + inset + sum(x.height for x in paragraphs)
+            yield from _chart(*corner, shading, shading.bars[node.id])
 
     shapes: list[Shape] = []
     for node in opened:
@@ -90,22 +130,29 @@ def compose(
     for number, route in layout.routes.items():
         shapes.append(_arrow(network.edges[number], route))
     for node in opened:
-        shapes += _backed(_header(node, layout.headers[node.id], shading), ground(node))
+        shapes += written(node, layout.headers[node.id])
     for node in folded:
         rect = layout.rects[node.id]
         shapes += _frame(node, rect, _fill(node, shading, largest), node.id in marked)
-        shapes += _card(node, rect, shading)
+        shapes += written(node, rect)
     for number, route in layout.routes.items():
         if at := route.label:
             under = [box for box in opened if layout.rects[box.id].holds_centre_of(at)] or [top]
-            tag = _column(at.x + TAG_MARGIN, at.y, cards.tag(network.edges[number]))
+            tag = _column(at.x + TAG_MARGIN, at.y, cards.tag(network.edges[number]), small)
             shapes += _backed(tag, ground(under[-1]))
 
     legend = list(_legend(network, layout, shading, values, largest))
+    if remark:
+        below = max(x.y for x in legend if isinstance(x, Text)) + LEGEND_ROW
+        legend.append(Text(8, below, line(remark, "small"), palette.VERMILION))
     right = max(x.x + x.paragraph.width for x in legend if isinstance(x, Text))
     bottom = max(x.y + x.paragraph.height for x in legend if isinstance(x, Text))
     width, height = round(max(layout.width, right), 1), round(bottom, 1)
     return Scene(f"The network of {network.entry}", width, height, (*shapes, *legend))
+
+
+def _largest(values: Iterable[float]) -> float:
+    return max((abs(value) for value in values if math.isfinite(value)), default=0)
 
 
 def _fill(node: Node, shading: Shading, largest: float) -> str:
@@ -124,17 +171,33 @@ def _frame(node: Node, rect: Rect, fill: str, is_marked: bool) -> Iterator[Box]:
         behind = Rect(rect.x + 3, rect.y - 3, rect.w, rect.h)
         yield Box(behind, palette.PAPER, palette.MUTED)
     radius = rect.h / 2 if node.kind in ("input", "output") else 3
-    facts = [node.path if node.is_box else node.label, node.element, *node.text]
+    equations = (text[:HINT_LENGTH] for text in node.text[: cards.EQUATIONS])
+    facts = [node.path if node.is_box else node.label, node.element, *equations]
     hint = "\n".join(filter(None, [*facts, f"{node.type}, {node.dtype}"]))
     yield Box(rect, fill, stroke, width, radius, node.kind == "param", hint)
 
 
-def _header(node: Node, rect: Rect, shading: Shading) -> Iterator[Text]:
-    paragraphs = cards.card(node, is_open=True)
-    yield from _column(rect.x, rect.y, paragraphs)
-    if node.id in shading.values:
-        badge = line(shading.shown(shading.values[node.id]), "small")
-        yield Text(rect.x + paragraphs[0].width + 2 * PADDING, rect.y + 2, badge)
+def _header(paragraphs: Sequence[Paragraph], badge: str, rect: Rect, small: str) -> Iterator[Text]:
+    yield from _column(rect.x, rect.y, paragraphs, small)
+    if badge:
+        yield Text(rect.x + paragraphs[0].width + 2 * PADDING, rect.y + 2, line(badge, "small"))
+
+
+def _chart(x: float, y: float, shading: Shading, bars: Sequence[float]) -> Iterator[Shape]:
+    """A bar for each layer, and the number of the tallest."""
+    tallest = max(range(len(bars)), key=lambda layer: abs(bars[layer]))
+    label = line(f"most in [{tallest}]", "small")
+    width, height = CHART[0] - label.width - 2 * PADDING, CHART[1] - PADDING
+    step, largest = min(width / len(bars), 14), _largest(bars)
+    ground = Rect(x, y + 3, step * len(bars) + label.width + 2 * PADDING, height + 2)
+    yield Box(ground, palette.PAPER, palette.RULE, width=0.4, radius=2)
+    for layer, value in enumerate(bars):
+        tall = 1 + (height - 3) * strength(value, largest)
+        rect = Rect(x + 3 + layer * step, y + 3 + height - tall, 0.8 * step, tall)
+        hint = f"layer {layer}: {shading.shown(value)}"
+        color = palette.SKY if value < 0 else palette.PURPLE
+        yield Box(rect, color, color, width=0, radius=0, hint=hint)
+    yield Text(x + step * len(bars) + PADDING, y + height - label.height + 2, label)
 
 
 def _backed(texts: Iterable[Text], ground: str) -> Iterator[Shape]:
@@ -145,17 +208,16 @@ def _backed(texts: Iterable[Text], ground: str) -> Iterator[Shape]:
         yield text
 
 
-def _card(node: Node, rect: Rect, shading: Shading) -> Iterator[Text]:
-    paragraphs = cards.card(node, is_open=False)
+def _card(node: Node, paragraphs: Sequence[Paragraph], badge: str, rect: Rect) -> Iterator[Text]:
     if not node.is_box:
         for text in _column(0, rect.y + PADDING / 2, paragraphs, palette.INK):
             yield replace(text, x=rect.x + (rect.w - text.paragraph.width) / 2)
         return
     for text in _column(rect.x + PADDING, rect.y + PADDING, paragraphs, palette.INK):
         yield replace(text, room=rect.w - 2 * PADDING)
-    if node.id in shading.values:
-        badge = line(shading.shown(shading.values[node.id]), "small")
-        yield Text(rect.x + rect.w - PADDING - badge.width, rect.y + PADDING + 2, badge)
+    if badge:
+        figure = line(badge, "small")
+        yield Text(rect.x + rect.w - PADDING - figure.width, rect.y + PADDING + 2, figure)
 
 
 def _column(
@@ -167,7 +229,7 @@ def _column(
 
 
 def _arrow(edge: Edge, route: Route) -> Arrow:
-    width = round(max(0.6, min(0.3 * math.log10(edge.bytes + 1) - 0.2, 3)), 1)
+    width = arrow_width(edge.bytes)
     (x, y), (tip_x, tip_y) = route.points[-1], route.tip
     scale = (2 + width / 2) / (math.hypot(tip_x - x, tip_y - y) or 1)
     across, down = (tip_y - y) * scale, (x - tip_x) * scale
@@ -191,9 +253,7 @@ def _legend(
         carried = {network.edges[number].dtype for number in layout.routes}
         keys = [(name, x, x) for name, x in colors_of("dtype", carried).items()]
         yield from _keys(y := y + LEGEND_ROW, "arrows", keys)
-    sizes = "".join(f"{name} = {value}; " for name, value in network.dims.items())
-    key = line(f"{sizes}θ parameters, W operations and Q bytes of one run", "small")
-    yield Text(8, y + LEGEND_ROW, key, palette.MUTED)
+    yield Text(8, y + LEGEND_ROW, line(cards.key(network), "small"), palette.MUTED)
 
 
 def _keys(y: float, title: str, keys: Sequence[tuple[str, str, str]]) -> Iterator[Shape]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from presk.analysis.explain import palette
 from presk.analysis.explain.network.model import Network, Node
-from presk.analysis.explain.network.opening import unnumbered
+from presk.analysis.explain.network.paths import Paths
 from presk.diag import PreskError, did_you_mean
 from presk.diag.quantities import scaled
 from presk.types.formats import ELEMENTS, format_named
@@ -52,15 +52,33 @@ def colors_of(column: str, present: Collection[str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Shading:
-    """A category or a number for each node that has one."""
+    """What colours the nodes: a category for each, or a number for some."""
 
     title: str
     categories: Mapping[int, str] = field(default_factory=dict)
+    # A box's number covers its inside.
     values: Mapping[int, float] = field(default_factory=dict)
     unit: str = ""
+    # The part of a box's number that no node inside it has, where there is any.
+    own: Mapping[int, float] = field(default_factory=dict)
+    # For a stack whose layers differ, the number of each layer.
+    bars: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
 
     def shown(self, value: float) -> str:
         return scaled(value, self.unit) if math.isfinite(value) else str(value)
+
+    def painted(self, number: int, is_open: bool) -> float | None:
+        """What a node's colour stands for. The painted numbers of an opening add up to its top."""
+        return (self.own if is_open else self.values).get(number)
+
+    def badge(self, number: int, is_open: bool) -> str:
+        """The figure that is written on a node."""
+        if number not in self.values:
+            return ""
+        whole = self.shown(self.values[number])
+        if is_open and number in self.own:
+            return f"{whole}, own {self.shown(self.own[number])}"
+        return whole
 
 
 def by_column(network: Network, column: str, layer: int | None = None) -> Shading:
@@ -79,66 +97,93 @@ def by_column(network: Network, column: str, layer: int | None = None) -> Shadin
     return Shading(_titled(title, layer), values=values, unit=unit)
 
 
+def by_node(network: Network, values: Sequence[float], title: str, unit: str) -> Shading:
+    """From a number for each node, in which a box's covers its inside."""
+    rest = {box.id: values[box.id] - sum(values[k] for k in box.children) for box in network.boxes}
+    shown = {node.id: values[node.id] for node in network.nodes if node.is_box or values[node.id]}
+    return Shading(title, values=shown, unit=unit, own={k: x for k, x in rest.items() if x})
+
+
 def by_path(
     network: Network, values: Mapping[str, float], title: str, unit: str, layer: int | None = None
 ) -> Shading:
-    """A box sums the paths inside it. A number for all layers, at `[*]`, is shared among them."""
-    boxes = list(filter(network.has_path, network.boxes))
-    totals = dict.fromkeys((box.id for box in boxes), 0.0)
-    known = not values
+    """Each number counts once, for the innermost box on its path, and a box sums its inside.
+
+    Of the boxes that have one path, such as a call's forward and backward ones, it goes to the
+    first. A number for all layers, at `[*]`, is shared among them.
+    """
+    paths = Paths(network)
+    totals = dict.fromkeys((box.id for box in paths.boxes.values()), 0.0)
+    own: dict[int, float] = defaultdict(float)
+    bars: dict[int, list[float]] = {}
+    uneven, is_known = set(), not values
     for path, value in values.items():
-        inside = _holding(boxes, path)
-        known = known or len(inside) > 1 or not path
-        number = re.search(r"\[([0-9]+)\]", path)
-        for box in inside:
-            if layer is None or number is None:
-                totals[box.id] += value / _layers(network, box, layer)
-            elif int(number[1]) == layer or not box.path.count("[*]"):
-                totals[box.id] += value
-    if not known:
-        paths = [box.path for box in boxes[1:]]
-        path = next(iter(values))
+        home, number = paths.find(path)
+        is_known = is_known or home.parent is not None or not path
+        stack = outermost_stack(network, home)
+        parts = _spread(value, stack.stack or 0, number) if stack else []
+        if stack and parts:
+            before = bars.get(stack.id, [0.0] * len(parts))
+            bars[stack.id] = [a + b for a, b in zip(before, parts, strict=True)]
+            uneven |= set() if number is None else {stack.id}
+        part = value if layer is None or not parts else sum(parts[layer : layer + 1])
+        own[home.id] += part
+        for box in (home, *network.around(home)):
+            totals[box.id] = totals.get(box.id, 0.0) + part
+            part = value if box is stack else part
+    if not is_known:
+        known, path = list(paths.boxes)[1:], next(iter(values))
         message = f"no path of the colours, such as `{path}`, is a call of `{network.entry}`"
-        notes = [f"its paths are {', '.join(dict.fromkeys(paths)) or 'none'}"]
-        raise PreskError(None, message, notes=notes, help=did_you_mean(path, paths))
-    return Shading(_titled(title, layer), values=totals, unit=unit)
+        notes = [f"its paths are {', '.join(known) or 'none'}"]
+        raise PreskError(None, message, notes=notes, help=did_you_mean(path, known))
+    return Shading(
+        _titled(title, layer),
+        values=totals,
+        unit=unit,
+        own={number: value for number, value in own.items() if value},
+        bars={number: tuple(bars[number]) for number in sorted(uneven)},
+    )
 
 
-def _holding(boxes: list[Node], path: str) -> list[Node]:
-    """A path may leave out the plain function calls at its start."""
-    plain = (box.path for box in boxes if box.callee and box.path.endswith(box.callee))
-    for start in ("", *plain) if path else ():
-        inside = [box for box in boxes if _holds(box, f"{start}.{path}".lstrip("."))]
-        if any(len(box.path) > len(start) for box in inside):
-            return inside
-    return [box for box in boxes if not box.path]
+def _spread(value: float, count: int, layer: int | None) -> list[float]:
+    """The value's part in each of `count` layers."""
+    if layer is None:
+        return [value / count for _ in range(count)]
+    return [value if k == layer else 0.0 for k in range(count)]
 
 
-def _holds(box: Node, path: str) -> bool:
-    inside = f"{box.path}."
-    forms = (path, unnumbered(path), f"{unnumbered(path)}[*]")
-    return not box.path or any(f"{form}.".startswith(inside) for form in forms)
+def outermost_stack(network: Network, node: Node) -> Node | None:
+    """The stack of layers that is the node or holds it. The steps of a scan are no layers."""
+    stacks = [x for x in (node, *network.around(node)) if x.stack and network.has_path(x)]
+    return stacks[-1] if stacks else None
 
 
 def _layers(network: Network, node: Node, layer: int | None) -> int:
     """Among how many layers the node's numbers are shared, once a layer is picked."""
-    counts = [box.stack for box in (node, *network.around(node)) if box.stack]
-    return counts[-1] if counts and layer is not None else 1
+    stack = None if layer is None else outermost_stack(network, node)
+    return (stack and stack.stack) or 1
 
 
 def _titled(title: str, layer: int | None) -> str:
     return title if layer is None else f"{title}, in layer {layer}"
 
 
-def tint(color: str, strength: float) -> str:
+def tint(color: str, amount: float) -> str:
     """The colour mixed with white."""
     channels = (int(color[k : k + 2], 16) for k in (1, 3, 5))
-    return "#" + "".join(f"{round(255 + (channel - 255) * strength):02x}" for channel in channels)
+    return "#" + "".join(f"{round(255 + (channel - 255) * amount):02x}" for channel in channels)
+
+
+def arrow_width(size: int) -> float:
+    """In points, for this many bytes."""
+    return round(max(0.6, min(0.3 * math.log10(size + 1) - 0.2, 3)), 1)
+
+
+def strength(value: float, largest: float) -> float:
+    """From 0 to 1. What is not finite is the strongest."""
+    return min(abs(value) / largest, 1) if largest and math.isfinite(value) else float(value != 0)
 
 
 def heat(value: float, largest: float) -> str:
     """From white to purple, or to blue below zero. Dark text reads on all of it."""
-    strength = (
-        min(abs(value) / largest, 1) if largest and math.isfinite(value) else float(value != 0)
-    )
-    return tint(palette.SKY if value < 0 else palette.PURPLE, 0.8 * strength)
+    return tint(palette.SKY if value < 0 else palette.PURPLE, 0.8 * strength(value, largest))

@@ -13,14 +13,17 @@ from presk.analysis.explain.palette import PAPER
 from presk.diag.text import printable
 
 FONTS = "'DejaVu Sans Mono', Menlo, 'Liberation Mono', Consolas, monospace"
+# Lightness is turned over and hues are kept, so white becomes a dark theme's grey.
+THEMED = "@media (prefers-color-scheme: dark) { svg { filter: invert(0.933) hue-rotate(180deg) } }"
 
 
-def as_svg(scene: Scene) -> str:
+def as_svg(scene: Scene, *, themed: bool = False) -> str:
+    """A `themed` picture is dark on a dark page."""
     width, height = scene.width + 2 * MARGIN, scene.height + 2 * MARGIN
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.1f}pt" height="{height:.1f}pt" '
         f'viewBox="{-MARGIN} {-MARGIN} {width:.1f} {height:.1f}" font-family="{FONTS}">',
-        _hint(scene.title),
+        _hint(scene.title) + f"<style>{THEMED}</style>" * themed,
         f'<rect x="{-MARGIN}" y="{-MARGIN}" width="{width:.1f}" height="{height:.1f}" '
         f'fill="{PAPER}"/>',
         *map(_element, scene.shapes),

@@ -13,23 +13,20 @@ from pygments.token import Comment, Keyword, Number, String
 
 from presk.analysis.explain.document.program import shown_line
 from presk.analysis.explain.lexer import PreskLexer
-from presk.analysis.explain.mathml import as_mathml
-from presk.analysis.explain.network.layout import MAX_DRAWN
+from presk.analysis.explain.mathml import TYPESET_LENGTH, as_mathml
+from presk.analysis.explain.network import component
 from presk.analysis.explain.network.model import Network
-from presk.analysis.explain.network.outline import MAX_UNASKED, frames
 from presk.diag.text import printable
 from presk.language.notation.records import embedded
 
-# They share one scope, and each needs only those before it as it loads.
-SCRIPTS = "dom place table state source trace columns frames memory network report main"
+# They share one scope with the diagram's script, and each needs only those before it as it loads.
+SCRIPTS = "dom place table state source trace columns memory network report main"
 CLASSES = {Comment: "comment", Keyword: "keyword", Number: "number", String: "string"}
-# A longer formula would not fit any panel, and is shown as text that can wrap.
-TYPESET_LENGTH = 900
 LISTING_LENGTH = 60_000
 
 
 def as_page(record: Mapping[str, Any], network: Network, listings: Mapping[str, str]) -> str:
-    """`record` is that of `explain.json`. The page adds the frames that it leaves out."""
+    """`record` is that of `explain.json`. The page adds what displays it."""
     formulas = dict.fromkeys(tex for tex in _formulas(record) if len(tex) <= TYPESET_LENGTH)
     display = {
         "formulas": {tex: as_mathml(tex) for tex in formulas},
@@ -38,14 +35,13 @@ def as_page(record: Mapping[str, Any], network: Network, listings: Mapping[str, 
             path: (text[:LISTING_LENGTH], len(text) <= LISTING_LENGTH)
             for path, text in listings.items()
         },
-        "frames": frames(network, range(MAX_UNASKED + 1, MAX_DRAWN + 1)),
-        "keyFrames": frames(network, range(MAX_DRAWN + 1), keys=True),
+        "diagram": component.as_data(network),
     }
     program = record["program"]
     return Template(_read("page.html")).substitute(
         title=escape(printable(f"{program['entry']} in {program['file']}")),
-        style=_read("page.css") + _read("memory.css") + _read("network.css"),
-        script="\n".join(_read(f"{name}.js") for name in SCRIPTS.split()),
+        style=_read("page.css") + _read("memory.css") + component.style(),
+        script=component.script() + "\n".join(_read(f"{name}.js") for name in SCRIPTS.split()),
         record=embedded(record),
         display=embedded(display),
     )

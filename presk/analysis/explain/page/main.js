@@ -16,7 +16,7 @@ function refresh(isReturn = false) {
   const panel = `${state.tab} ${shownDims()}`;
   const isStale = isNewSelection || isReturn || panel !== shownPanel;
   if (isStale) showTrace(isNewSelection && !isReturn);
-  if (state.tab === "network") showNetwork();
+  if (state.tab === "network") showNetwork(isReturn);
   else if (state.tab === "report") showReport();
   else if (isStale) (showSource(!isReturn), showColumns());
   shownPanel = panel;

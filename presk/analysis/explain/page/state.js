@@ -1,6 +1,7 @@
 // What is selected, open and shown. The address's fragment is the only copy of it.
 
 const TABS = ["pipeline", "network", "report"];
+const COLORS = Object.keys(display.diagram.colorings);
 const nodes = record.network.nodes;
 const isBox = (node) => ["root", "call", "stack"].includes(node.kind);
 let state;
@@ -23,6 +24,7 @@ function readAddress() {
   });
   const node = nodes[natural(query.get("node"))];
   const element = node ? elementOf(node).name : query.get("element");
+  const [box, layer] = [nodes[natural(query.get("box"))], natural(query.get("layer"))];
   const section = record.document.sections.find(({ number }) => number === query.get("section"));
   return {
     tab: TABS.find((tab) => tab === query.get("tab")) ?? TABS[0],
@@ -32,14 +34,17 @@ function readAddress() {
     section: section?.number ?? null,
     limit: bytesOf(query.get("limit") ?? "") && query.get("limit"),
     open: new Set([0, ...open.filter((id) => nodes[id] && isBox(nodes[id]))]),
-    backward: query.has("backward"),
+    box: box && isBox(box) && box.id ? box.id : null,
+    color: COLORS.find((name) => name === query.get("color")) ?? null,
+    layer: layer < display.diagram.layers ? layer : null,
     keys: query.has("keys"),
     memory: query.has("memory"),
     dims,
   };
 }
 
-function addressOf({ tab, line, element, node, section, limit, open, dims, ...switches }) {
+function addressOf({ tab, line, element, node, section, limit, open, dims, ...view }) {
+  const { box, color, layer, ...switches } = view;
   const listed = (ids) => [...ids].sort((a, b) => a - b).join(".");
   const moved = record.program.dims.map(([name, value], k) => [
     `dim.${name}`,
@@ -53,6 +58,9 @@ function addressOf({ tab, line, element, node, section, limit, open, dims, ...sw
     ["node", node],
     ["section", section],
     ["limit", limit],
+    ["box", box || null],
+    ["color", COLORS.indexOf(color) > 0 && color],
+    ["layer", layer],
     ["open", listed(open) !== listed(record.network.default) && listed(open)],
     ...Object.entries(switches).map(([name, isOn]) => [name, isOn && 1]),
     ...moved,
