@@ -23,12 +23,12 @@ def as_mathml(latex: str) -> str:
 
     def put_back(mark: re.Match[str]) -> str:
         word = escape(words[int(mark[1])]).replace(" ", "&#160;")
-        return f'<mtext style="font-family:monospace;font-size:90%">{word}</mtext>'
+        return f'<mtext style="font-family:monospace,monospace;font-size:82%">{word}</mtext>'
 
     formula = tex.expanded(latex, ("⟦", "⟧"), set_aside)
     mathml = re.sub("<mtext>([0-9]+)</mtext>", put_back, convert(formula))
-    # As an operator, the sign of a cotangent would stand apart from its letter.
-    mathml = mathml.replace("<mo>&#x02202;</mo>", '<mi mathvariant="normal">∂</mi>')
+    # As a plain operator, the sign of a cotangent would stand apart from its letter.
+    mathml = mathml.replace("<mo>&#x02202;</mo>", '<mo lspace="0" rspace="0">∂</mo>')
     # A minus after an opening bracket is a prefix, which a browser knows only at a row's start.
     mathml = re.sub(r"(&#x00028;</mo>(?:<mrow>)?<mo)(>&#x02212;)", r'\1 form="prefix"\2', mathml)
     return mathml.replace("<math ", '<math displaystyle="true" style="font-size:115%" ', 1)

@@ -2,7 +2,8 @@
 
 const FIRST_ITEMS = 3;
 const SITES_NAMED = 3;
-const TYPESET_COLUMNS = 90;
+// A formula shrinks this far to fit the panel. One that is still too wide is text, which wraps.
+const LEAST_ZOOM = 0.68;
 
 const effort = ({ facts }) => facts.measured_us ?? facts.work;
 const major = (items) => items.filter((entry) => !entry.facts.minor || trace.selected.has(entry));
@@ -55,7 +56,7 @@ function part(title, items, show, instead) {
   );
 }
 
-const typeset = ({ facts, label }) => formula(label.length <= TYPESET_COLUMNS && facts.tex, label);
+const typeset = ({ facts, label }) => formula(facts.tex, label);
 const folded = (title, text) =>
   text && h("details", {}, h("summary", {}, title), h("pre", { tabindex: 0 }, text));
 const written = (binding) => binding.parents.find((parent) => parent.stage === "source");
@@ -247,8 +248,10 @@ function showTrace(isNew) {
     x,
     x.clientWidth / x.scrollWidth,
   ]);
-  for (const [node, fit] of fits)
-    if (fit < 1) node.firstChild.style.zoom = Math.max(0.97 * fit, 0.7);
+  for (const [node, fit] of fits) {
+    if (fit < LEAST_ZOOM) node.replaceWith(formula(null, node.ariaLabel));
+    else if (fit < 1) node.firstChild.style.zoom = 0.97 * fit;
+  }
   if (isNew || !place.restore(pane)) pane.scrollTop = 0;
   if (hadFocus) pane.querySelector("h2").focus({ preventScroll: true });
 }

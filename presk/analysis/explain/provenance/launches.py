@@ -186,7 +186,10 @@ def _element(
     if size is None:
         writes = "its value does not outlast the launch"
     elif life:
-        writes = f"writes into {amount(size)}, live from launch {life[0]} to {life[1]}"
+        span = (
+            f"in launch {life[0]}" if life[0] == life[1] else f"from launch {life[0]} to {life[1]}"
+        )
+        writes = f"writes into {amount(size)}, live {span}"
     else:
         writes = f"writes into {amount(size)} of the result"
     facts = stated(
