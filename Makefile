@@ -166,7 +166,7 @@ ulp: .venv/.base .venv/.kernels
 	$(BIN)/python -m compileall -q presk
 	touch $@ .venv/.kernels
 
-.venv/.lab .venv/.dev .venv/.bench: .venv/.%: .venv/.tools
+.venv/.lab .venv/.dev .venv/.bench: .venv/.%: .venv/.tools $(wildcard presk/jupyter/installed/*)
 	$(PIP) --no-build-isolation --editable '.[$*]'
 	$(BIN)/python -m compileall -q presk workbench
 	touch $@ .venv/.kernels

@@ -55,8 +55,8 @@ OPEN = """async ([path, kernel]) => {
 }"""
 CLOSE_OTHERS = """async lasting => {
   for (const widget of [...jupyterapp.shell.widgets("main")]) {
-    if (!widget.context || lasting.includes(widget.context.path)) continue;
-    await widget.context.sessionContext.shutdown();
+    if (lasting.includes(widget.context?.path)) continue;
+    await widget.context?.sessionContext.shutdown();
     widget.dispose();
   }
 }"""
@@ -114,6 +114,7 @@ def _read_log(log, addresses):
 class Jupyter:
     def __init__(self, page, address, folder, problems):
         self.page, self.folder, self.problems = page, folder, problems
+        self.address = address
         self._numbers, self._lasting = count(1), []
         page.set_default_timeout(PATIENCE)
         page.goto(address)

@@ -18,7 +18,7 @@ from pathlib import Path
 from tests.installing import packages
 from tests.installing.packages import IS_X86, PROJECT, ROOT, run, visit
 
-TOUR = "doctor demo api view export"
+TOUR = "doctor demo api view export editor"
 # What git, make and an export's check call. There is no compiler, assembler or linker among them.
 TOOLS = ["git", "make", "sh", "cmp", "rm", "dirname", "mktemp", "uname"]
 PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))

@@ -32,7 +32,10 @@ def test_imports_and_requirements_agree():
     # `fn.torch()` is for those who already have PyTorch.
     extras = PROJECT["optional-dependencies"]
     optional = {"torch", "cuda-bindings"} | declared([*extras["onnx"], *extras["gguf"]])
-    assert imported("presk", "cython_kernels") - optional == base
+    # Only Jupyter's server loads the extension's handlers.
+    served = imported("presk/jupyter") - base
+    assert served <= declared(extras["lab"])
+    assert imported("presk", "cython_kernels") - optional - served == base
     assert "cuda-bindings" in declared(PROJECT["optional-dependencies"]["cuda"])
     assert imported("workbench") <= base | declared(PROJECT["optional-dependencies"]["lab"])
 

@@ -26,6 +26,13 @@ def test_the_wheel_is_whole_portable_and_works(tmp_path):
 
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
+    placed = {name for name in shipped if ".data/data/" in name}
+    shipped -= placed
+    assert {name.partition(".data/data/")[2] for name in placed} == {
+        "etc/jupyter/jupyter_server_config.d/presk.json",
+        "share/jupyter/labextensions/presk/package.json",
+        "share/jupyter/labextensions/presk/remoteEntry.js",
+    }
     modules = {name for name in shipped if name.endswith(".so")}
     assert shipped - modules == {name for name in files if name.split("/")[0] in PACKAGES}
     assert len(modules) == sum(name.endswith(".pyx") for name in shipped)
@@ -39,7 +46,8 @@ def test_the_wheel_is_whole_portable_and_works(tmp_path):
     # The .pth files of a folder that a .pth file names are not read, so the checkout stays out.
     libraries = Path(sysconfig.get_path("purelib", vars={"base": place}))
     (libraries / "libraries.pth").write_text("\n".join(site.getsitepackages()))
-    found = visit(python, "doctor demo api view export")
+    found = visit(python, "doctor demo api view export editor")
+    assert Path(found["editor"]).is_relative_to(place)
     assert Path(found["doctor"]["folder"]) == libraries / "presk"
     assert found["doctor"]["cache"]["temporary"]
     extras = {"cuda", "gguf", "lab", "models", "mpi", "onnx", "tensorboard", "torch", "ziglang"}

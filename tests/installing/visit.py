@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -60,6 +61,27 @@ def view():
     workbench.report("report.html", "# A view", drawn)
     assert Path("network.png").read_bytes().startswith(b"\x89PNG")
     assert "widen" in Path("report.html").read_text(encoding="utf-8")
+
+
+def editor():
+    """The folder in which JupyterLab finds the extension, whose server part is on and answers."""
+    from jupyter_core.paths import jupyter_config_path, jupyter_path
+    from jupyter_server.extension.config import ExtensionConfigManager
+    from jupyterlab_server.config import get_federated_extensions
+
+    assert ExtensionConfigManager(read_config_path=jupyter_config_path()).enabled("presk.jupyter")
+    extension = get_federated_extensions(jupyter_path("labextensions"))["presk"]
+    assert extension["version"] == presk.__version__
+    assert Path(extension["ext_path"], extension["jupyterlab"]["_build"]["load"]).is_file()
+
+    import_module("presk.jupyter.handlers")
+    question = {"ask": "problems", "path": "a.psk", "text": 'import "mlp.psk" as m\nconst A = B'}
+    worker = (sys.executable, "-P", "-m", "presk.jupyter.answers", Path.cwd())
+    [problem] = json.loads(subprocess.check_output(worker, input=json.dumps(question).encode()))[
+        "answer"
+    ]
+    assert "`B`" in problem["message"]
+    return extension["ext_path"]
 
 
 def export():
