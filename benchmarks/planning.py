@@ -1,50 +1,111 @@
-"""The layout model against measurement, in parts that keep their files in one folder.
+"""The planner against measurement, in parts that keep their files in one folder.
 
-    python -m benchmarks.planning out/planning calibrate budgets day1 step day2
+    python -m benchmarks.planning out/planning calibrate day1 models day2 rank plain
     python -m benchmarks.planning out/planning check rank
 
-`check` times nothing, so it may run on a busy machine. A part that was interrupted goes on.
+Without parts it runs the first line. `check` times nothing, so it may run on a busy machine. A
+sweep that was interrupted goes on.
 """
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from time import perf_counter
 
 import click
 
-from benchmarks import with_presk
 from benchmarks.speed import heading, row
-from benchmarks.workloads import GPT, Model
-from presk.analysis.lab.bench.clock import Times, seconds_of
+from presk.analysis.lab.bench.calls import Workload, bits_of
+from presk.analysis.lab.bench.clock import median, seconds_of
 from presk.analysis.lab.rank.markdown import as_markdown, table
-from presk.analysis.lab.rank.ranking import rank
-from presk.analysis.lab.tune.profile import read_profile
-from presk.backends.cpu.layout.plan_file import read_plan
+from presk.analysis.lab.rank.ranking import Ranking, rank
+from presk.api import Invocation, load, tuning
+from presk.api.refitting import refit
 from presk.backends.cpu.native import usable_cores
 from presk.running.train.launch import mpiexec
 
 EXAMPLES = Path(str(files("presk") / "examples"))
-# M, K and N. None is a shape that is ranked.
-PRODUCTS = ((128, 128, 128), (192, 384, 320), (32, 1024, 1024), (1024, 128, 96), (512, 256, 128))
-STEP_TURNS = 9
+# The counts without chains, tiles' factors, ragged tiles and warm caches.
+PLAIN_RULES = "lines,overhead,latency,live,sets,pages"
+REPEAT, RACE_SECONDS, LEAST_TURNS = 7, 2.0, 21
 
 
-def _assigned(flag: str, **values: int) -> list[str]:
-    return [word for name, n in values.items() for word in (flag, f"{name}={n}")]
+@dataclass(frozen=True)
+class Case:
+    example: str
+    entry: str
+    dims: Mapping[str, int]
+    consts: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def file(self) -> Path:
+        return EXAMPLES / f"{self.example}.psk"
+
+    @property
+    def name(self) -> str:
+        return "-".join(map(str, [self.example, *self.consts.values(), *self.dims.values()]))
+
+    @property
+    def words(self) -> list[str]:
+        flags = (("--const", self.consts), ("--dim", self.dims))
+        sizes = [word for flag, own in flags for x in own for word in (flag, f"{x}={own[x]}")]
+        return [str(self.file), "--entry", self.entry, *sizes]
+
+    def call(self) -> Invocation:
+        program = load(self.file, self.consts, match_data=False)
+        return program.invocation(self.entry, self.dims, realize="f32", backend="native")
+
+
+def product(m: int, k: int, n: int) -> Case:
+    return Case("gemm", "matmul", {"M": m, "K": k, "N": n})
+
+
+def attention(heads: int, channels: int, batch: int, length: int) -> Case:
+    return Case("attention", "attend", {"B": batch, "T": length}, {"H": heads, "HD": channels})
+
+
+FITTED = [
+    product(*lengths)
+    for lengths in (
+        (16, 32, 32),
+        (48, 128, 80),
+        (128, 128, 128),
+        (64, 384, 320),
+        (8, 1024, 1024),
+        (512, 64, 96),
+    )
+]
+# The model was neither fitted to these nor designed on them.
+RANKED = [
+    attention(3, 32, 2, 128),
+    attention(2, 80, 1, 192),
+    product(320, 192, 96),
+    product(96, 768, 128),
+]
+# Of this one only a sample is timed.
+LARGE = Case("gemm", "gemm", {"N": 512})
+MODELS = {
+    "Mamba's gradient": Case("mamba", "loss_grad", {"B": 4, "T": 64}),
+    "The GRU's gradient": Case("gru", "loss_grad", {"B": 16, "T": 64}),
+    "Message passing": Case("messages", "loss", {"N": 2000, "E": 10000}),
+    "A small GPT's gradient": Case(
+        "gpt", "loss_grad", {"B": 8, "T": 64}, {"D": 64, "H": 4, "L": 2}
+    ),
+    "BERT with MiniLM's sizes": Case(
+        "bert", "hidden", {"B": 1, "T": 128}, {"V": 512, "D": 384, "L": 6, "FFN": 1536}
+    ),
+    "The U-Net's loss": Case("unet", "loss", {"B": 4}),
+}
 
 
 @dataclass(frozen=True)
 class Protocol:
     folder: Path
-    whole: bool
     tiny: bool
 
     @property
@@ -52,175 +113,115 @@ class Protocol:
         return self.folder / "profile.json"
 
     @property
-    def model(self) -> Model:
-        return Model("gpt", D=32, H=2, L=1, B=2, T=16) if self.tiny else replace(GPT, B=8)
+    def ranked(self) -> list[Case]:
+        return [attention(2, 4, 1, 4)] if self.tiny else RANKED
 
     @property
-    def sizes(self) -> dict[str, int]:
-        return (
-            {"H": 2, "HD": 8, "T": 8, "N": 32}
-            if self.tiny
-            else {"H": 6, "HD": 64, "T": 256, "N": 1024}
-        )
+    def large(self) -> Case:
+        return replace(LARGE, dims={"N": 8}) if self.tiny else LARGE
 
-    def presk(self, *words: object, cache: str | None = None, processes: int = 1) -> float:
-        """The seconds of one command, in a process of its own."""
+    def sweep(self, out: str, *flags: object, processes: int = 1) -> Iterator[tuple[str, float]]:
+        """Each in a process of its own, so that no two sweeps have the same pages."""
         launcher = [*mpiexec(), "-n", str(processes)] if processes > 1 else []
-        command = [*launcher, sys.executable, "-m", "presk", *map(str, words), "--realize", "f32"]
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with open(self.folder / "commands.log", "a") as log:
-            env, start = os.environ | ({"PRESK_CACHE": cache} if cache else {}), perf_counter()
-            subprocess.run(command, check=True, stdout=log, env=env)
-            return perf_counter() - start
-
-    def attention(self, batch: int) -> list[object]:
-        consts = _assigned("--const", H=self.sizes["H"], HD=self.sizes["HD"])
-        dims = _assigned("--dim", B=batch, T=self.sizes["T"])
-        return [EXAMPLES / "attention.psk", "--entry", "attend", *consts, *dims]
-
-    def gradient(self) -> list[object]:
-        sizes = [
-            *_assigned("--const", **self.model.consts),
-            *_assigned("--dim", B=self.model.B, T=self.model.T),
-        ]
-        entry = [EXAMPLES / "gpt.psk", "--entry", "loss_grad", "--mode", "training"]
-        return [*entry, *sizes, "--profile", self.profile]
-
-    def sweeps(self) -> Iterator[tuple[str, list[object]]]:
-        """The whole protocol takes hours, nearly all of them in the scalar layouts."""
-        small = ["--space", "full" if self.whole else "small", "--profile", self.profile]
-        full = ["--space", "full", "--profile", self.profile]
-        yield "attention-1", [*self.attention(1), *(small if self.tiny else full)]
-        yield "attention-16", [*self.attention(16), *small]
-        gemm = [EXAMPLES / "gemm.psk", "--entry", "gemm", *_assigned("--dim", N=self.sizes["N"])]
-        yield "gemm", [*gemm, *small, *([] if self.whole else ["--top", 16, "--random", 8])]
+        for case in (*self.ranked, self.large):
+            sample = ["--top", 12, "--random", 8] * (case == self.large)
+            own = [*sample, "--profile", self.profile, "--out", self.folder / out / case.name]
+            words = ["autotune", *case.words, "--realize", "f32", *flags, *own]
+            with open(self.folder / "commands.log", "a") as log:
+                start, command = perf_counter(), [sys.executable, "-m", "presk", *map(str, words)]
+                subprocess.run([*launcher, *command], check=True, stdout=log)
+            yield case.name, perf_counter() - start
 
     def calibrate(self) -> None:
         self.profile.unlink(missing_ok=True)
-        seconds, flags = 0.0, ["--repeat", 3, "--calibrate", self.profile, "--space", "calib"]
-        with tempfile.TemporaryDirectory() as empty:
-            for m, k, n in [(8, 32, 16)] if self.tiny else PRODUCTS:
-                entry = [
-                    EXAMPLES / "gemm.psk",
-                    "--entry",
-                    "matmul",
-                    *_assigned("--dim", M=m, K=k, N=n),
-                ]
-                seconds += self.presk("bench", *entry, *flags, cache=empty)
-        model = read_profile(self.profile).model()
-        heading("Calibration, from an empty cache", "Seconds", "Samples", "u", "Spearman")
+        start = perf_counter()
+        for case in [product(4, 32, 16)] if self.tiny else FITTED:
+            model = tuning.calibrate_layouts(case.call(), self.profile).model()
+        heading("Calibration", "Seconds", "Samples", "u", "Spearman")
         figures = len(model.samples), f"{model.u:.3f}", f"{model.spearman:.3f}"
-        row("f32 products", f"{seconds:.0f}", *figures)
-
-    def budgets(self) -> None:
-        heading("Command, from an empty cache", "Seconds", "Target")
-        flags = ["--space", "small", "--profile", self.profile, "--fresh"]
-        with tempfile.TemporaryDirectory() as empty:
-            out = self.folder / "small"
-            seconds = self.presk("autotune", *self.attention(1), *flags, "--out", out, cache=empty)
-        row("`autotune --space small` of attention at B = 1", f"{seconds:.0f}", 180)
-        seconds = self.presk("plan", *self.gradient(), "--out", self.folder / "planned.json")
-        row("`plan` of the GPT's gradient", f"{seconds:.0f}", 30)
+        row("f32 products", f"{perf_counter() - start:.0f}", *figures)
 
     def day(self, name: str) -> None:
         heading(f"Sweep of {name}", "Seconds")
-        for sweep, words in self.sweeps():
-            repeat = 7 if self.whole else 5 if sweep == "attention-1" else 3
-            seconds = self.presk(
-                "autotune", *words, "--repeat", repeat, "--out", self.folder / name / sweep
-            )
-            row(sweep, f"{seconds:.0f}")
+        for case, seconds in self.sweep(name, "--repeat", REPEAT, "--every-nest"):
+            row(case, f"{seconds:.0f}")
 
     def check(self) -> None:
         heading("Check on the interpreter", "Seconds")
-        for sweep, words in self.sweeps():
-            flags = ["--repeat", 0, "--interp", "--threads", usable_cores()]
-            out = self.folder / "check" / sweep
-            seconds = self.presk("autotune", *words, *flags, "--out", out, processes=usable_cores())
-            row(sweep, f"{seconds:.0f}")
+        flags = ["--repeat", 0, "--interp", "--threads", usable_cores()]
+        for case, seconds in self.sweep("check", *flags, processes=usable_cores()):
+            row(case, f"{seconds:.0f}")
+
+    def _ranking(self, first: str) -> Ranking:
+        check = self.folder / "check"
+        return rank(
+            self.folder / first,
+            self.folder / "day2",
+            check=check if check.exists() else None,
+            entry="attend",
+            at=f"T={self.ranked[0].dims['T']}",
+            gemm_at=f"N={self.large.dims['N']}",
+        )
 
     def rank(self) -> None:
-        check = self.folder / "check"
-        flags = {"check": check if check.exists() else None, "gemm_at": f"N={self.sizes['N']}"}
-        days = self.folder / "day1", self.folder / "day2"
-        single, found = (rank(*days, entry="attend", at=f"B={n}", **flags) for n in (1, 16))
+        found = self._ranking("day1")
         (self.folder / "ranking.md").write_text(as_markdown(found), "utf-8")
         rows = [(x.letter, x.verdict, x.evidence) for x in found.statements]
-        again = (x for x in single.statements if x.letter in "MO")
-        rows += [(f"{x.letter} at B = 1", x.verdict, x.evidence) for x in again]
         print("\n" + table(("", "Verdict", "Evidence"), rows))
-        heading(
-            "Contraction",
-            "Points",
-            "Distinguished pairs",
-            "In order",
-            "Pick / best",
-            "Baseline / best",
-        )
-        for nest in (each for each in found.nests if each.is_contraction):
-            counts = len(nest.points), nest.tally.distinguished, f"{nest.tally.accuracy or 0:.1%}"
-            row(
-                f"`{nest.name}` at {nest.first.config}",
-                *counts,
-                f"{nest.regret:.2f}",
-                f"{nest.speedup:.1f}",
-            )
-        row("All nests", "", found.tally.distinguished, f"{found.tally.accuracy or 0:.1%}", "", "")
+        _print_order(found, "")
 
-    def step(self) -> None:
-        planned, tuned = self.folder / "planned.json", self.folder / "gradient"
-        if not planned.exists() or planned.stat().st_mtime < self.profile.stat().st_mtime:
-            self.presk("plan", *self.gradient(), "--out", planned)
-        self.presk(
-            "autotune",
-            *self.gradient(),
-            "--space",
-            "small",
-            "--top",
-            12,
-            "--repeat",
-            3,
-            "--out",
-            tuned,
-        )
-        plans = {
-            "No plan": None,
-            "Planned": read_plan(planned),
-            "Tuned": read_plan(tuned / "plan.json"),
-        }
-        # A plan has its own types, and goes with the default of `realize`.
-        arms = [
-            with_presk.arm(self.model, "f64" if plan else "f32", plan=plan)
-            for plan in plans.values()
-        ]
-        if len({arm() for arm in arms}) > 1:
-            raise SystemExit("a plan changed the loss")
-        turns = [[seconds_of(arm) for arm in arms] for _ in range(STEP_TURNS)]
-        times = [Times(each) for each in zip(*turns, strict=True)]
-        heading(f"GPT step at B = {self.model.B}", "Nests stated", "Milliseconds", "MAD", "Ratio")
-        for (name, plan), own in zip(plans.items(), times, strict=True):
-            ratio = f"{own.median / times[0].median:.3f}"
-            row(
-                name,
-                len(plan.layout) if plan else 0,
-                f"{1e3 * own.median:.1f}",
-                f"{1e3 * own.mad:.1f}",
-                ratio,
-            )
+    def plain(self) -> None:
+        """The same measurements under the plainer rules, which shows what the others add."""
+        profile = self.folder / "plain.json"
+        refit(self.profile, profile, recost=EXAMPLES / "gemm.psk", rules=PLAIN_RULES)
+        for file, entry in dict.fromkeys((x.file, x.entry) for x in (*self.ranked, self.large)):
+            tuning.reprice(file, entry, self.folder / "day1", profile, self.folder / "plain")
+        _print_order(self._ranking("plain"), ", under the plain rules")
+
+    def models(self) -> None:
+        """The plans are raced anew, so that no luck of the search is in the ratio."""
+        tiny = {"A tiny perceptron": Case("mlp", "mse", {"B": 2, "D": 4})}
+        heading("Model", "No plan, ms", "Planned ÷ that", "Tuned ÷ that", "Stages", "Tuning, s")
+        for name, case in (tiny if self.tiny else MODELS).items():
+            call, start, out = case.call(), perf_counter(), self.folder / "models" / case.name
+            tuned = tuning.autotune(call, out, space="launches", repeat=5, fresh=True)
+            assert tuned and tuned.plan
+            seconds = perf_counter() - start
+            plans = None, tuning.plan(call, self.profile, space="launches").plan, tuned.plan
+            calls = (call.under(replace(call.options, plan=plan)) for plan in plans)
+            arms = [Workload.of(x.pipeline, call.args, call.dims) for x in calls]
+            if any(bits_of(arm, arm()) != bits_of(arm, arms[0]()) for arm in arms):
+                raise SystemExit(f"a plan changed the bits of {name}")
+            count = max(LEAST_TURNS, int(RACE_SECONDS / sum(map(seconds_of, arms))))
+            # Each has its own memory, which the call before the timed one brings into the caches.
+            turns = [[(seconds_of(arm), seconds_of(arm))[1] for arm in arms] for _ in range(count)]
+            plain, *others = map(median, zip(*turns, strict=True))
+            ratios = (f"{own / plain:.2f}" for own in others)
+            row(name, f"{1e3 * plain:.2f}", *ratios, len(tuned.plan.stated), f"{seconds:.0f}")
 
 
-PARTS = ("calibrate", "budgets", "day1", "step", "day2", "check", "rank")
+def _print_order(found: Ranking, remark: str) -> None:
+    counts = "Close pairs", "Distinguished", "In order"
+    heading(f"Contraction{remark}", "Points", *counts, "Pick ÷ best")
+    for nest in (each for each in found.nests if each.is_contraction):
+        name, tally = f"`{nest.name}` at {nest.first.config}", nest.tally
+        pairs = tally.close, tally.distinguished, f"{tally.accuracy or 0:.1%}"
+        row(name, len(nest.points), *pairs, f"{nest.regret:.2f}")
+    heading(f"Decision{remark}", *counts)
+    for name, tally in (*found.classes.items(), ("All", found.tally)):
+        row(name, tally.close, tally.distinguished, f"{tally.accuracy or 0:.1%}")
+
+
+PARTS = ("calibrate", "day1", "models", "day2", "rank", "plain")
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
-@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option(
-    "--whole", is_flag=True, help="Sweep every full space, as M at B = 16 needs. It takes hours."
-)
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "check"]))
 @click.option("--tiny", is_flag=True, help="Sizes that only try this script.")
-def main(folder: Path, parts: tuple[str, ...], whole: bool, tiny: bool) -> None:
-    protocol = Protocol(folder, whole, tiny)
+def main(folder: Path, parts: tuple[str, ...], tiny: bool) -> None:
+    protocol = Protocol(folder, tiny)
+    folder.mkdir(parents=True, exist_ok=True)
     for part in parts or PARTS:
         if part.startswith("day"):
             protocol.day(part)

@@ -18,6 +18,7 @@ from presk.api.options import Dims
 from presk.api.ranking import CLASSES
 from presk.api.subjects import call_of, with_dims
 from presk.api.tuning import (
+    LAUNCHES,
     SWEEP_FLAGS,
     TERMS,
     UNPLANNED,
@@ -33,6 +34,7 @@ from workbench.live import Live, LiveView
 from workbench.requests import at_dims, check_flags, inputs_named
 from workbench.status import COMPILING, meter
 from workbench.time_axes import against_prediction, plain_ticks
+from workbench.tuned_launches import TunedLaunches, changes_of
 from workbench.view import Choice, note
 
 ALL = "all"
@@ -50,8 +52,8 @@ def tune(
     fresh: bool = False,
     dims: Dims = None,
     **flags: Any,
-) -> Tune:
-    """Sweep the layouts of the function's nests into the folder `out`, as `presk autotune` does.
+) -> Tune | TunedLaunches:
+    """Sweep the layouts of nests and launches into the folder `out`, as `presk autotune` does.
 
     The flags are that command's. An interrupt keeps what was measured, and the same call goes on.
     """
@@ -80,8 +82,11 @@ def tune(
             **flags,
         )
     assert tuning is not None
-    view = Tune(
-        fn, tuning.recorded.lines, " ".join([caption, *(f"({x})" for x in remarks)]), tuning
+    caption = " ".join([caption, *(f"({x})" for x in remarks)])
+    view = (
+        TunedLaunches(fn, tuning, caption)
+        if tuning.recorded.sweep.space == LAUNCHES
+        else Tune(fn, tuning.recorded.lines, caption, tuning)
     )
     live.show(at_dims(view, dims))
     if differing := tuning.recorded.sweep.not_identical:
@@ -93,6 +98,7 @@ class Tune(LiveView):
     """A row for each line of the sweep.
 
     `plan` is for `prog.compile(…, plan=…)`, and `reasons` says why it states each nest or not.
+    `launches` has the changes of launches that were tried afterwards.
     """
 
     size = (11.0, 4.2)
@@ -104,6 +110,7 @@ class Tune(LiveView):
         outcomes = tuning.recorded.sweep.outcomes if tuning else ()
         rows = [(x.nest, x.stated, x.reason) for x in outcomes]
         self.reasons = pd.DataFrame(rows, columns=["nest", "stated", "reason"])
+        self.launches = changes_of(tuning.recorded.sweep.launches if tuning else ())
         df = pd.DataFrame(map(_record, lines), columns=_COLUMNS)
         df = df.astype(dict.fromkeys(("median", "mad", "predicted", *TERMS), float))
         several = df.groupby("nest")["shape"].transform("nunique") > 1
@@ -113,7 +120,7 @@ class Tune(LiveView):
             df,
             title=f"The layouts of {fn.entry.name}",
             caption=f"{caption} Times are medians with their MAD, of each nest alone. The terms "
-            "are predicted, and the last five overlap.",
+            "are predicted, and those from `work` to `mem` overlap.",
             call="wb.tune(fn, out)",
             sources={source.name: source.text},
         )

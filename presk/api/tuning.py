@@ -16,14 +16,14 @@ from presk.analysis.lab.tune import calibrate, planner, sweeps
 from presk.analysis.lab.tune import reprice as repricing
 from presk.analysis.lab.tune.autotune import Tuning
 from presk.analysis.lab.tune.model import TERMS, Model, by_term
-from presk.analysis.lab.tune.planner import Planning
+from presk.analysis.lab.tune.planner import LAUNCHES, Planning
 from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.analysis.lab.tune.reprice import Repriced
 from presk.analysis.lab.tune.roofline import Timed
 from presk.analysis.lab.tune.samples import Sampled
 from presk.analysis.lab.tune.selection import Settings
 from presk.analysis.lab.tune.sweeper import UNPLANNED
-from presk.analysis.lab.tune.sweeps import PLAN, Line, Sweep, decisions
+from presk.analysis.lab.tune.sweeps import PLAN, Line, Sweep, Tried, decisions
 from presk.api.program import load
 from presk.api.subjects import Subject, call_of
 from presk.backends.cpu.layout.plan_file import write_plan
@@ -42,6 +42,7 @@ from presk.running.train.processes import Processes, processes
 from presk.types.formats import USUAL
 
 __all__ = [
+    "LAUNCHES",
     "PLAN",
     "SWEEP_FLAGS",
     "TERMS",
@@ -53,6 +54,7 @@ __all__ = [
     "Profile",
     "Sampled",
     "Timed",
+    "Tried",
     "Tuning",
     "autotune",
     "by_term",

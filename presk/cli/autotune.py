@@ -43,13 +43,15 @@ LOG_SECONDS = 5
 @click.option("--fresh", is_flag=True, help="Discard the sweep that the folder holds.")
 @click.option("--out", metavar="DIR", required=True, help="The sweep's folder.")
 def command(**flags: Any) -> None:
-    """Time each layout of each nest, check that all give the same bits, and write DIR/plan.json.
+    """Time the layouts of nests and launches, check their bits, and write DIR/plan.json.
 
     An interrupted sweep keeps its points, and the same command goes on from there. Under `mpiexec`,
     the processes divide the points of `--repeat 0`.
 
     \b
       presk autotune gemm.psk --entry gemm --dim N=8 --realize f32 --random 2 --out monday/gemm
+      presk autotune gru.psk --entry loss_grad --dim B=2 --dim T=3 --const N=8 --realize f32 \\
+          --space launches --out gru
       presk autotune attention.psk --entry attend --dim B=1 --dim T=256 --realize f32 \\
           --space small --profile here.json --out monday/attention
       mpiexec -n 8 presk autotune gemm.psk --entry gemm --dim N=256 --repeat 0 --interp --out bits
@@ -104,10 +106,8 @@ def _in_tenths(bar: Progress) -> Progress:
     return listen
 
 
-def _print(tuned: Tuning, processes: int) -> None:
-    from presk.api.tuning import PLAN
-
-    sweep, folder = tuned.recorded.sweep, tuned.recorded.folder
+def _print_nests(tuned: Tuning, processes: int) -> None:
+    sweep = tuned.recorded.sweep
     rows = []
     for (site, shape, _), lines in tuned.by_nest.items():
         points = [line for line in lines if not line.baseline]
@@ -135,7 +135,20 @@ def _print(tuned: Tuning, processes: int) -> None:
     team = f" by {processes} processes" if processes > 1 else ""
     lines_of = f"{counted(sweep.points, 'point')} and {counted(sweep.baselines, 'baseline')}"
     click.echo(f"\n-- {lines_of} checked {where}{team}: {sweep.not_identical} not identical")
-    click.echo(f"-- {sweep.wall_seconds:.1f} s, of which {sweep.compile_seconds:.1f} s compiling")
+
+
+def _print(tuned: Tuning, processes: int) -> None:
+    from presk.api.tuning import LAUNCHES, PLAN
+
+    sweep, folder = tuned.recorded.sweep, tuned.recorded.folder
+    if sweep.space != LAUNCHES:
+        _print_nests(tuned, processes)
+    tuning.print_launches(kept := [x for x in sweep.launches if x.kept])
+    if sweep.launches or sweep.space == LAUNCHES:
+        changes = counted(len(sweep.launches), "change")
+        click.echo(f"-- {changes} of launches tried, all with the same bits: {len(kept)} kept")
+    compiling = f", of which {sweep.compile_seconds:.1f} s compiling"
+    click.echo(f"-- {sweep.wall_seconds:.1f} s{compiling * (sweep.space != LAUNCHES)}")
     if trial := sweep.trial:
         planned, plain = microseconds(trial.planned), microseconds(trial.unplanned)
         click.echo(f"-- a call takes {planned} µs with the plan, and {plain} µs without")

@@ -37,7 +37,7 @@ def command(
     out: str | None,
     **subject: Any,
 ) -> None:
-    """Choose a layout for each nest of a function, from a calibrated profile.
+    """Choose layouts for a function's nests and launches, from a calibrated profile.
 
     A nest is left as it runs without a plan if the merge that a layout gives up is worth more than
     the layout gains. Only shapes are read, so --seed changes no choice.
@@ -60,8 +60,11 @@ def command(
         )
     if cost:
         _print_costs(planning)
-    _print_picks(planning)
-    _print_choices(planning)
+    if planning.nests:
+        _print_picks(planning)
+        _print_choices(planning)
+    tuning.print_launches(planning.launches)
+    click.echo(f"-- {counted(len(planning.launches), 'change')} of launches predicted to gain")
     points = sum(shape.points for planned in planning.nests for shape in planned.shapes)
     cost_seconds, capture_seconds = planning.cost_seconds, planning.capture_seconds
     click.echo(
@@ -81,7 +84,8 @@ def _print_costs(planning: Planning) -> None:
                 for x in shape.priced
             ]
             print_columns(
-                [(f"{nest.site} at {shape.shape}", "µs", *TERMS, "bound"), *rows], "<>>>>>>>><"
+                [(f"{nest.site} at {shape.shape}", "µs", *TERMS, "bound"), *rows],
+                f"<>{'>' * len(TERMS)}<",
             )
 
 

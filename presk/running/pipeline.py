@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Literal
 
-from presk.backends.cpu.layout.plan import Plan, Planned, planned_sites
+from presk.backends.cpu.layout.plan import Plan, Planned, planned_launches, planned_sites
 from presk.backends.device import (
     Backend,
     Device,
@@ -37,6 +37,7 @@ from presk.lowering.realize.sites import check_sites
 from presk.types import Dim, DimVar, Shape, TupleType, Type, leaves
 
 if TYPE_CHECKING:
+    from presk.backends.cpu.layout.launches import LaunchLayouts
     from presk.backends.cpu.layout.planned import Layouts
     from presk.backends.cpu.program import HostProgram
     from presk.core.passes.rewrite import Report
@@ -199,7 +200,7 @@ class Pipeline:
         core, report = rewrite(self.differentiated, roots, prices=prices)
         realization, plan = self.options.realization, self.options.plan
         typed = {x for x in (*realization.storage, *realization.accum) if "/%" in x}
-        if sites := sorted(typed.union(plan.layout if plan else ())):
+        if sites := sorted(typed.union((*plan.layout, *plan.launches) if plan else ())):
             lets = ((fn.name, let) for fn in core.functions.values() for let in fn.body)
             moved = {
                 let.derivation.site: site_name(name, let.var.id)
@@ -227,7 +228,7 @@ class Pipeline:
         machine = not self.options.device.is_exact
         realization, function = self.options.realization, self.entry.function
         warnings = check_sites(self.final, realization, machine=machine, entry=function)
-        _ = self.planned
+        _ = self.planned, self._launches
         return tuple(warnings)
 
     @cached_property
@@ -236,12 +237,18 @@ class Pipeline:
         plan = self.options.plan
         return planned_sites(self.final, self.options.realization, plan.layout) if plan else {}
 
+    @property
+    def _launches(self) -> LaunchLayouts:
+        plan = self.options.plan
+        return planned_launches(self.final, self.options.realization, plan.launches) if plan else {}
+
     @cached_property
     def layouts(self) -> Layouts:
         from presk.backends.cpu.layout.planned import Layouts
         from presk.backends.cpu.toolchain import vector_bytes
 
-        return Layouts(self.planned, vector_bytes()) if self.planned else Layouts()
+        of_nests = Layouts(self.planned, vector_bytes()) if self.planned else Layouts()
+        return replace(of_nests, launches=self._launches)
 
     def traced(self, dims: Mapping[str, int] | None = None) -> Trace:
         """The graph that fixes the bits at these dimensions, symbolic in them if it can be."""

@@ -29,7 +29,11 @@ SMALLER = {
         "D=128": "D=16",
         "--steps 2000": "--steps 101",
     },
-    "planning": {"-n 8": "-n 2", "--dim B=16 --dim T=256": "--dim B=1 --dim T=2 --space small"},
+    "planning": {
+        "mamba.psk --entry loss_grad --dim B=4 --dim T=64": "mlp.psk --entry mse --dim B=2 --dim D=4",
+        "-n 8": "-n 2",
+        "--dim B=16 --dim T=256": "--dim B=1 --dim T=2 --space small",
+    },
     "serving": {"--chat --system": "--chat --backend kernel --tokens 2 --system"},
     "training": {
         "srun --mpi=pmi2 --kill-on-bad-exit --cpu-bind=none": "mpiexec -n 2",

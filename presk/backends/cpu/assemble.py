@@ -12,10 +12,12 @@ from presk.backends.cpu.convolutions import convolution_launch, is_convolution
 from presk.backends.cpu.forms import with_forms
 from presk.backends.cpu.grouping import Grouping, grouped_launch, grouping_of
 from presk.backends.cpu.lattices import Lattices, lattices_of
+from presk.backends.cpu.layout.launches import LaunchLayouts
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.limits import LIMITS
 from presk.backends.cpu.overlaps import fuse_overlaps
 from presk.backends.cpu.planned import lower_planned, splittable
+from presk.backends.cpu.planned_launches import keeps_apart, with_launch_layouts
 from presk.backends.cpu.products import is_tiny
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
 from presk.backends.cpu.sharing import share_passes
@@ -66,14 +68,17 @@ def assemble_with(
     results = _tensors(traced.outputs, outputs)
     nodes = needed(node for node, _ in results)
     tensors = [node for node, _ in results]
-    planned = Arrangement(layouts or Layouts(), nodes, tensors, traced.stored, traced.order)
+    layouts = layouts or Layouts()
+    planned = Arrangement(layouts, nodes, tensors, traced.stored, traced.order)
     stored = planned.storage(() if merge else traced.stored, target.limits)
     assignment = assign_buffers(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
     planned.share_homes(assignment.homes)
     top = build_stages(nodes, assignment, traced.order, target.limits)
     lattices = lattices_of(nodes, tensors, assignment.homes)
-    body = target(merge, planned.stages(top, assignment.homes), lattices).program(top)
-    return with_dots(HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars, merge))
+    owners = planned.stages(top, assignment.homes)
+    body = target(merge, owners, lattices, layouts.launches).program(top)
+    program = with_dots(HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars, merge))
+    return with_launch_layouts(program, layouts.launches)
 
 
 def _tensors(values: Sequence[object], buffers: Sequence[object]) -> list[tuple[Node, Buffer]]:
@@ -100,8 +105,10 @@ class Assembler:
     # Whether the device has the prebuilt product of windows.
     convolves = True
 
-    def __init__(self, merge: bool, owners: Mapping[Stage, Laid], lattices: Lattices) -> None:
-        self.merge, self.owners, self.lattices = merge, owners, lattices
+    def __init__(
+        self, merge: bool, owners: Mapping[Stage, Laid], lattices: Lattices, planned: LaunchLayouts
+    ) -> None:
+        self.merge, self.owners, self.lattices, self.planned = merge, owners, lattices, planned
         self.renamed: dict[Buffer, Buffer] = {}
         self.triangles: dict[Buffer, Triangle] = {}
         self.convolutions: set[Stage] = set()
@@ -141,7 +148,7 @@ class Assembler:
         return None if stage in self.owners else grouping_of(stage)
 
     def accepts(self, cluster: Cluster) -> bool:
-        return True
+        return not (self.planned and keeps_apart(cluster, self.planned))
 
     def _schedule(self, region: Region) -> _Scheduled:
         items: list[Cluster | Region] = []

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from presk.backends.cpu.layout.launches import LaunchLayout
 from presk.backends.cpu.limits import CHOICES, LIMITS
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.program import Emulated, Launch, Pack, Product, Share
@@ -121,9 +122,15 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
         )
         if step.row is not None:
             widest = max(widest, math.prod(extents[: step.row] + extents[step.row + 1 :]))
-    if effort * math.prod(outer) < PARALLEL_EFFORT:
+    stated = launch.layout or LaunchLayout()
+    is_small = effort * math.prod(outer) < PARALLEL_EFFORT
+    if stated.workers == "one" or (is_small and not stated.workers):
         threads = 1
-    if parallel < threads and _shares_pieces(launch, dims, threads):
+    if (
+        parallel < threads
+        and not (stated.rows or stated.workers)
+        and _shares_pieces(launch, dims, threads)
+    ):
         tasks = SUM_TASKS * threads
         scratch = scratch_of(launch, dims, rows, False, tasks)
         return Blocking(1, 1, threads, True, False, scratch, rows, tasks=tasks)
@@ -132,18 +139,21 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
         alone = len(launch.steps) == 1
         shared_rows = not alone and not sequential and rows >= FEWEST_ROWS * threads
         within = (parallel < threads and not shared_rows) or (alone and effort > LONGEST_EFFORT)
+        within = within if stated.workers in (None, "one") else stated.workers == "products"
         masked = any(step.clip is not None for step in launch.steps)
         unit = MASKED_ROWS if masked else TILE_ROWS
         wanted = rows if alone else MASKED_ROWS if masked else PRODUCT_ROWS
     else:
         within = False
         unit, wanted = _without_product(launch, dims, rows, widest)
+    if stated.rows:
+        unit = wanted = max(1, min(stated.rows, rows))
     units = -(-rows // unit)
     blocks = -(-rows // max(wanted, 1))
     if parallel < threads and not within:
         blocks = -(-blocks // threads) * threads
     blocks = max(1, min(blocks, units))
-    packs = blocks > 1
+    packs = blocks > 1 if stated.panels is None else stated.panels
     longest = min(rows, -(-units // blocks) * unit)
     scratch = scratch_of(launch, dims, longest, packs)
     return Blocking(blocks, unit, threads, within, packs, scratch, longest)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from presk.backends.cpu.limits import CHOICES
 from presk.backends.cpu.program import Launch, Step
@@ -56,6 +57,15 @@ def _with_form(step: Step, overflows: Callable[[Buffer | None], bool]) -> Step:
     form = replace(form, streamed=tuple(k for k in large if _fills_lines(step, kernel, form, k)))
     if not form.streamed and _is_plain(step, kernel, form):
         return step
+    return replace(step, routine=replace(kernel, form=form))
+
+
+def with_vector_axis(step: Step, axis: int | Literal["none"]) -> Step:
+    """With the cheapest form along a loop that a plan states, if the kernel has one there."""
+    if not isinstance(kernel := step.routine, Kernel) or (kernel.form and kernel.form.axis == axis):
+        return step
+    along = (x for x in forms(step, kernel) if x[1].axis == axis)
+    _, form = min(along, key=lambda x: x[0], default=(0, None if axis == "none" else kernel.form))
     return replace(step, routine=replace(kernel, form=form))
 
 

@@ -197,6 +197,7 @@ class Lowering:
             row=loops.index(self.row) if self.row else None,
             clip=loops.index(clipped) if clipped else None,
             cut=self.cut(loops),
+            stage_extents=stage.extents,
         )
 
     def cut(self, loops: Sequence[Run]) -> Cut | None:

@@ -99,7 +99,8 @@ class _Listing:
                 yield from self.body(item.body, indent + "  ")
                 continue
             order = ", in order" * bool(item.sequential)
-            yield f"{indent}launch over {self.shape((*item.outer, item.rows))}{order}"
+            stated = f"  -- {item.layout.key}" if item.layout else ""
+            yield f"{indent}launch over {self.shape((*item.outer, item.rows))}{order}{stated}"
             yield from (f"{indent}  {self.step(step)}" for step in item.prelude + item.steps)
 
     def step(self, step: Step) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 
 from presk.backends.cpu.layout.ir import (
     Apply,
@@ -17,10 +17,12 @@ from presk.backends.cpu.layout.ir import (
     Var,
     When,
     Write,
+    perfect_nest,
     variables,
+    walk,
 )
 from presk.backends.printer.chunks import ChunkPrinter
-from presk.backends.printer.dialect import Dialect, conversion
+from presk.backends.printer.dialect import NAME, Dialect, conversion
 from presk.backends.printer.printer import Printer, parameter_types
 from presk.core.algebra import Scalar
 from presk.lowering.schedule.ir import Kernel, Stride
@@ -43,13 +45,16 @@ def _held(var: Var) -> str:
 
 
 def _position(loops: Loops, operand: int, offsets: Offsets, steps: Mapping[int, int]) -> str:
-    """`steps` has the step of each loop around the access."""
+    """`steps` has the step of each loop around the access. Other axes stand at 0."""
     terms = []
     for axis, stride in enumerate(loops.operands[operand].steps):
-        if stride is Stride.ZERO:
+        offset = dict(offsets).get(axis)
+        if stride is Stride.ZERO or not (axis in steps or offset):
             continue
-        index = f"i{axis}" if steps[axis] == 1 else f"{steps[axis]} * i{axis}"
-        if offset := dict(offsets).get(axis):
+        index = f"i{axis}" if steps.get(axis) == 1 else f"{steps.get(axis)} * i{axis}"
+        if axis not in steps:
+            index = str(offset)
+        elif offset:
             index = f"{index} + {offset}" if stride is Stride.ONE else f"({index} + {offset})"
         terms.append(index if stride is Stride.ONE else f"{index} * s{operand}_{axis}")
     return " + ".join(terms) or "0"
@@ -64,21 +69,42 @@ class _Printer:
         self.loops, self.out = loops, out
 
     def text(self) -> str:
-        loops, out, rank = self.loops, self.out, len(self.loops.summed)
-        for axis in range(rank):
-            out.declare("int64_t", f"i{axis}", f"n{axis} = n[{axis}]")
-        for k, operand in enumerate(loops.operands):
-            for axis, step in enumerate(operand.steps):
-                if step is Stride.ANY:
-                    out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
+        """What lies inside the perfect nest is a function of its own.
+
+        Deep in a nest, C compilers keep the innermost loop's pointers in memory, and which of them
+        changes with the order of the loops around it. A tile alone is compiled alike in them all.
+        """
+        loops, out = self.loops, self.out
+        around, types = perfect_nest(loops.body), parameter_types(loops.operands, 1)
+        steps, inside = {x.axis: x.step for x in around}, around[-1].body
+        edges = {x.edge: x for x in walk(inside) if isinstance(x, When)}
+        self.declare_lengths()
         by_type: dict[str, list[str]] = {}
-        for var in variables(loops.body):
+        for var in variables(inside):
             ty = var.dtype.c_type if var.lanes == 1 else f"presk_{_held(var)}"
             by_type.setdefault(ty, []).append(var.name)
         for ty, names in by_type.items():
             out.declare(ty, *names)
-        self.block(loops.body, {})
-        return out.routine(parameter_types(loops.operands, 1))
+        self.block(inside, {})
+        tile = out.subroutine(f"{NAME}_tile", types, list(edges))
+
+        self.declare_lengths()
+        starts = (f"&p{k}[{_position(loops, k, (), steps)}]" for k in range(len(types)))
+        flags = (f" {out.AND} ".join(_edge(when)) for when in edges.values())
+        with ExitStack() as stack:
+            for loop in around:
+                stack.enter_context(self.loop(loop))
+            out.statement(f"{NAME}_tile({', '.join([*starts, 'n', 's', *flags])})")
+        return f"{tile}\n{out.routine(types)}"
+
+    def declare_lengths(self) -> None:
+        rank = len(self.loops.summed)
+        for axis in range(rank):
+            self.out.declare("int64_t", f"i{axis}", f"n{axis} = n[{axis}]")
+        for k, operand in enumerate(self.loops.operands):
+            for axis, step in enumerate(operand.steps):
+                if step is Stride.ANY:
+                    self.out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
 
     def loop(self, loop: For) -> AbstractContextManager[None]:
         trips = f"n{loop.axis}" + f" >> {loop.step.bit_length() - 1}" * (loop.step > 1)
@@ -91,8 +117,8 @@ class _Printer:
                 case For(axis, body, step):
                     with self.loop(statement):
                         self.block(body, {**steps, axis: step})
-                case When(_, _, body, otherwise):
-                    with self.out.when(f" {self.out.AND} ".join(_edge(statement))):
+                case When(edge, _, body, otherwise):
+                    with self.out.when(edge):
                         self.block(body, steps)
                     if otherwise:
                         with self.out.otherwise():

@@ -49,7 +49,7 @@ def by_batch(
         return None
     terms = math.prod(evaluate(extent, dims) for extent in step.extents)
     *others, count = (evaluate(extent, dims) for extent in launch.outer)
-    if step.layout or step.clip is not None or terms > SMALL_TERMS or count < 2:
+    if launch.layout or step.layout or step.clip is not None or terms > SMALL_TERMS or count < 2:
         return None
 
     def batched(slot: Slot) -> Slot:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.ir import Loops
+from presk.backends.cpu.layout.launches import LaunchLayout
 from presk.backends.cpu.layout.rules import Geometry
 from presk.lowering.graph.expressions import Load
 from presk.lowering.graph.graph import Loop, Origin
@@ -168,6 +169,8 @@ class Step:
     layout: Layout | None = None
     # How a sum that may be long is taken in pieces.
     cut: Cut | None = None
+    # The lengths by which a plan tells its stage from the others of its site.
+    stage_extents: Sizes = ()
 
     @property
     def written(self) -> tuple[Slot, ...]:
@@ -230,6 +233,8 @@ class Launch:
     steps: tuple[Step, ...]
     prelude: tuple[Step, ...] = ()
     share: Share | None = None
+    # What a plan states of its blocks and workers.
+    layout: LaunchLayout | None = None
 
     @property
     def origins(self) -> tuple[Origin, ...]:

@@ -100,6 +100,16 @@ class C(Dialect):
             *self.lines,
         ]
 
+    def subroutine(self, name: str, types: Sequence[str], flags: Sequence[str]) -> str:
+        operands = {f"p{k}": f"{ty} " for k, ty in enumerate(types)}
+        lists = dict.fromkeys("ns", "const int64_t *")
+        parameters = operands | lists | dict.fromkeys(flags, f"{self.BOOLEAN} ")
+        listed = ", ".join(ty + variable for variable, ty in parameters.items())
+        head = f"__attribute__((noinline, aligned(64))) static void {name}({listed}) {{"
+        lines = [head, *self.body(list(parameters)), "}"]
+        self.lines, self._declared = [], {}
+        return in_c_names("\n".join(lines))
+
     def routine(self, types: Sequence[str]) -> str:
         names = [f"p{k}" for k in range(len(types))]
         parameters = ", ".join(f"{ty} p{k}" for k, ty in enumerate(types))

@@ -82,6 +82,13 @@ class Dialect(ABC):
         """Without brackets around it."""
 
     @abstractmethod
+    def subroutine(self, name: str, types: Sequence[str], flags: Sequence[str]) -> str:
+        """What has been written, as a function that is never inlined. A new body begins.
+
+        It takes what the body of a `routine` sees, and then the booleans of these names.
+        """
+
+    @abstractmethod
     def routine(self, types: Sequence[str]) -> str:
         """The `presk_routine` called `NAME`, whose body has been written.
 

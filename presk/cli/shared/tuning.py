@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +15,7 @@ from presk.cli.shared.columns import print_columns
 
 if TYPE_CHECKING:
     from presk.api import Invocation
-    from presk.api.tuning import Model
+    from presk.api.tuning import Model, Tried
 
 CELL_WIDTH = 48
 
@@ -29,8 +30,8 @@ combine_option = options.choice(
 rules_option = click.option(
     "--rules",
     metavar="RULES",
-    help="How to count: `none`, or among lines, shared, overhead, latency, live, sets and pages.  "
-    "[default: the profile's, or all but shared]",
+    help="How to count: `none`, or among lines, shared, overhead, latency, live, sets, pages, "
+    "tiles, routines and warm.  [default: the profile's, or all but latency]",
 )
 
 # The flags that name an entry's nests and their space.
@@ -58,8 +59,9 @@ subject_options = options.group(
     ),
     options.choice(
         "--space",
-        ["full", "small"],
-        "All the layouts, or about an eighth of them.  [default: full]",
+        ["full", "small", "launches"],
+        "All the layouts, an eighth of the nests', or only those of the launches, which suits a "
+        "whole model.  [default: full]",
         default="full",
     ),
     click.option(
@@ -114,3 +116,10 @@ def print_model(model: Model) -> None:
         f"combined as {form}, under the rules {model.rules}\n"
         f"u {model.u:.3f}, Spearman {model.spearman:.3f}, on {len(model.samples):,} samples"
     )
+
+
+def print_launches(changes: Iterable[Tried]) -> None:
+    rows = [(x.stage, x.change, microseconds(x.before), microseconds(x.after)) for x in changes]
+    if rows:
+        print_columns([("launches of", "in the plan", "before, µs", "after, µs"), *rows], "<<>>")
+        click.echo()

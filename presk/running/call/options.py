@@ -130,7 +130,7 @@ def describe(options: Options, dims: Mapping[str, int]) -> str:
     else:
         plain = realization == Realization(realization.default)
         arithmetic = f"{where}, {realization.default}{'' if plain else ' with exceptions'}"
-    if options.plan and options.plan.layout and not options.device.is_exact:
+    if options.plan and options.plan.stated and not options.device.is_exact:
         arithmetic += ", planned"
     sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
     return f"{sizes}; {arithmetic}" if sizes else arithmetic

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -25,6 +26,9 @@ from presk.running.call.nests import Nest
 from presk.running.pipeline import Pipeline
 from presk.types import TupleType, flatten
 from presk.types.polynomial import evaluate
+
+# A shorter launch is first repeated for so many seconds, to wake the workers and fill the caches.
+LONG_LAUNCH, WARM_UP = 3e-3, 2e-4
 
 
 def capture(
@@ -49,10 +53,34 @@ class Built:
 
 @dataclass(frozen=True)
 class Ran:
-    """The bytes of the nest's value, and the time of each timed launch."""
+    """The bytes of the nest's value, what their launch took, and how to launch it again."""
 
     output: bytes
-    seconds: tuple[float, ...]
+    seconds: float
+    launch: Callable[[], None]
+
+
+def timed_in_turns(points: Sequence[Ran], repeat: int) -> list[tuple[float, ...]]:
+    """Each point's times, one from each pass over them all.
+
+    A machine's speed drifts. A point's launches in a row would all meet the same speed, and agree
+    far better than they deserve to.
+    """
+    times: list[list[float]] = [[] for _ in points]
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for point, own in list(zip(points, times, strict=True)) * repeat:
+            start = perf_counter()
+            while point.seconds < LONG_LAUNCH and perf_counter() - start < WARM_UP:
+                point.launch()
+            start = perf_counter()
+            point.launch()
+            own.append(perf_counter() - start)
+    finally:
+        if was_collecting:
+            gc.enable()
+    return [tuple(own) for own in times]
 
 
 class Points:
@@ -92,8 +120,8 @@ class Points:
             self._last = runner
         return runner
 
-    def run(self, layout: Layout, repeat: int = 0) -> Ran:
-        """One launch into outputs full of NaN, and then `repeat` timed ones."""
+    def run(self, layout: Layout) -> Ran:
+        """One launch into outputs full of NaN."""
         program = self._program(layout)
         runner = self._runner(program)
         prepared = runner.prepare({})
@@ -106,20 +134,10 @@ class Points:
             output.reshape(-1).view(np.uint8)[...] = 0xFF
         scalars = np.array([to_float(value_of(x, self._inputs, {})) for x in program.scalars])
         leaves = [*self._inputs, *self._outputs]
-        runner.run(prepared, scalars, leaves, True)
-        value = b"".join(output.tobytes() for output in self._outputs)
-
-        seconds, was_collecting = [], gc.isenabled()
-        gc.disable()
-        try:
-            for _ in range(repeat):
-                start = perf_counter()
-                runner.run(prepared, scalars, leaves, True)
-                seconds.append(perf_counter() - start)
-        finally:
-            if was_collecting:
-                gc.enable()
-        return Ran(value, tuple(seconds))
+        launch, start = partial(runner.run, prepared, scalars, leaves, True), perf_counter()
+        launch()
+        seconds = perf_counter() - start
+        return Ran(b"".join(output.tobytes() for output in self._outputs), seconds, launch)
 
 
 def _aligned_copy(value: Any) -> Any:

@@ -52,9 +52,8 @@ def carried_over(
         storage=carried(realization.storage),
         accum=carried(realization.accum),
     )
-    return replace(
-        options, realization=realization, plan=plan and replace(plan, layout=carried(plan.layout))
-    )
+    plan = plan and replace(plan, layout=carried(plan.layout), launches=carried(plan.launches))
+    return replace(options, realization=realization, plan=plan)
 
 
 def _labels(fn: Function) -> dict[Hashable, tuple[str, str | None]]:

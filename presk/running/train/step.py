@@ -283,7 +283,8 @@ def _of_one_half(recipe: Recipe, *, is_update: bool) -> Options:
     )
     if plan is not None:
         layouts = {site: layout for site, layout in plan.layout.items() if is_own(site)}
-        plan = replace(plan, layout=layouts)
+        launches = {site: stages for site, stages in plan.launches.items() if is_own(site)}
+        plan = replace(plan, layout=layouts, launches=launches)
     return replace(options, realization=own, plan=plan)
 
 

@@ -61,8 +61,8 @@ def _layouts(w: Writer) -> Iterator[Block | None]:
         rates = {"operations a second": profile.pi, "bytes a second": profile.beta}
         rows = [*described.items(), *((name, brief(rate)) for name, rate in rates.items())]
         yield table(("The machine", "Value"), [*rows, ("a launch", duration(profile.launch))])
-    if plan and plan.layout:
-        stated = [(code(site), code(layout.key)) for site, layout in plan.layout.items()]
+    if plan and plan.stated:
+        stated = [(code(site), code(layout.key)) for site, layout in plan.stated.items()]
         yield table(("Nest", "Stated layout"), stated)
     elif plan:
         yield Prose("The plan states no layout: each nest is best left to the default.")

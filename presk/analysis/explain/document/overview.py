@@ -89,7 +89,7 @@ def _machine(w: Writer) -> Rows:
     yield "Rounding groups", f"{nests}, with {fused} of {operations}", "fact"
     plan, planning = compilation.pipeline.options.plan, compilation.planning
     is_planned = planning is not None and compilation.request.call.pipeline.options.plan is None
-    layouts = f"{len(plan.layout)} stated, and the default for the rest" if plan else "the default"
+    layouts = f"{len(plan.stated)} stated, and the default for the rest" if plan else "the default"
     yield "Layouts", layouts, "decision" if is_planned else "parameter"
     if planning:
         yield "Nests' time", duration(sum(nest.seconds for nest in planning.nests)), "estimate"

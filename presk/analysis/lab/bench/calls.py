@@ -100,9 +100,9 @@ def host_report(workload: Workload, warmup: int, repeat: int, progress: Progress
     """Calls of the two kinds alternate, so that a change in the machine's load meets both."""
     for _ in range(warmup):
         workload()
-    expected = _bits(workload, workload())
+    expected = bits_of(workload, workload())
     checked = replace(workload, executable=Tally().watched(workload.executable, workload.dims))
-    same_bits = _bits(workload, checked()) == expected
+    same_bits = bits_of(workload, checked()) == expected
 
     tally = Tally()
     timed = replace(workload, executable=tally.watched(workload.executable, workload.dims))
@@ -121,7 +121,7 @@ def host_report(workload: Workload, warmup: int, repeat: int, progress: Progress
     return HostReport(Times(tuple(plain)), Times(tuple(watched)), same_bits, tally.profile(watched))
 
 
-def _bits(workload: Workload, result: Any) -> list[object]:
+def bits_of(workload: Workload, result: Any) -> list[object]:
     leaves = flatten(workload.pipeline.entry.result, result)
     return [
         np.asarray(x).tobytes() if isinstance(x, np.ndarray | Resident) else repr(x) for x in leaves

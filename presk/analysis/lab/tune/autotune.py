@@ -17,12 +17,16 @@ from presk.analysis.lab.bench.clock import seconds_of
 from presk.analysis.lab.tune import choice, commits, sweeps
 from presk.analysis.lab.tune.journal import Journal, journal_in
 from presk.analysis.lab.tune.machine import Machine, machine_name, this_machine
-from presk.analysis.lab.tune.pricing import Pricer, selected
+from presk.analysis.lab.tune.moves import launched_sites
+from presk.analysis.lab.tune.planner import LAUNCHES, about_nests
+from presk.analysis.lab.tune.pricing import Pricer, require_sites, selected
 from presk.analysis.lab.tune.profile import Profile
+from presk.analysis.lab.tune.search import Search
 from presk.analysis.lab.tune.selection import Settings
 from presk.analysis.lab.tune.sweeper import UNPLANNED, Sweeper, Watch, config_of
-from presk.analysis.lab.tune.sweeps import Line, Outcome, Recorded, Sweep, Trial
+from presk.analysis.lab.tune.sweeps import Line, Outcome, Recorded, Sweep, Tried
 from presk.analysis.lab.tune.trials import Trials
+from presk.backends.cpu.layout.launches import by_site
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import as_json, read_plan
 from presk.core.printer import show_functions
@@ -35,6 +39,9 @@ from presk.running.call.nests import Nest, nests_of
 from presk.running.invocation import Invocation
 from presk.running.train.processes import Processes
 from presk.types import flatten
+
+# The part of the progress that the nests have, if the launches follow.
+NESTS_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,11 @@ def autotune(
     _check(call, settings, profile, team)
     machine = team.gather(this_machine(options.threads))[0]
     pricer = Pricer(profile, machine) if profile else None
-    nests = selected(nests_of(call.pipeline, call.dims), settings.nests)
+    if settings.space == LAUNCHES:
+        require_sites(launched_sites(call.pipeline, call.dims), settings.nests)
+        nests = []
+    else:
+        nests = selected(nests_of(call.pipeline, call.dims), settings.nests)
     identity = _identity(call, settings, machine, profile)
     if len(set(team.gather(identity))) > 1:
         raise PreskError(None, "the processes differ in their program, flags, compiler or machine")
@@ -88,12 +99,13 @@ def autotune(
         if journal.lines:
             note(f"going on after the {counted(len(journal.lines), 'point')} that {folder} holds")
         sweeper = Sweeper(call, settings, machine, pricer, journal, team)
-        lines = sweeper.run(nests, progress, watch)
+        share = 0.0 if not nests else NESTS_SHARE if _searches(settings) else 1.0
+        lines = sweeper.run(nests, lambda done: progress(share * done), watch)
         if not team.is_first:
             return None
         kept = [line for line in lines if line.key != UNPLANNED]
-        plan, outcomes, trial = _plan(sweeper, nests, lines, name)
-        sweep = _summary(sweeper, kept, identity, outcomes, trial)
+        plan, found = _plan(sweeper, nests, lines, name, lambda x: progress(share + x - share * x))
+        sweep = msgspec.structs.replace(_summary(sweeper, kept, identity), **found)
         recorded = _write(Recorded(folder, sweep, sweeps.by_file(kept)), plan)
     return Tuning(recorded, plan)
 
@@ -118,6 +130,8 @@ def _write(recorded: Recorded, plan: Plan | None) -> Recorded:
 def _check(call: Invocation, settings: Settings, profile: Profile | None, team: Processes) -> None:
     options = call.pipeline.options
     is_compiled = options.device.builds_kernels
+    if profile and settings.space == LAUNCHES:
+        raise about_nests(option("profile"))
     conflicts = {
         "only the backends `native` and `llvm` have points to time": not is_compiled,
         "a sweep starts from no plan, and tries every layout itself": options.plan is not None,
@@ -156,26 +170,39 @@ def _finished(recorded: Recorded) -> Tuning:
     return Tuning(recorded, read_plan(path) if has_plan else None)
 
 
+def _searches(settings: Settings) -> bool:
+    """Whether the layouts of launches are tried, after those of nests."""
+    return settings.makes_plan and not settings.every_nest
+
+
 def _plan(
-    sweeper: Sweeper, nests: Sequence[Nest], lines: Sequence[Line], name: str | None
-) -> tuple[Plan | None, tuple[Outcome, ...], Trial | None]:
-    if not sweeper.settings.makes_plan or not all(line.identical for line in lines):
-        return None, (), None
-    trials = Trials(sweeper.call, nests, lines, sweeper.machine.vector_bytes)
-    choices = trials.best_points() if sweeper.settings.every_nest else trials.choices()
-    pipeline = sweeper.call.pipeline
-    plan = choice.plan_of(pipeline.final, choices, pipeline.options.realization, name)
-    outcomes = tuple(Outcome(x.site, x.layout is not None, x.reason) for x in choices)
-    return plan, outcomes, trials.trial(choices)
-
-
-def _summary(
     sweeper: Sweeper,
+    nests: Sequence[Nest],
     lines: Sequence[Line],
-    identity: str,
-    outcomes: tuple[Outcome, ...],
-    trial: Trial | None,
-) -> Sweep:
+    name: str | None,
+    progress: Progress,
+) -> tuple[Plan | None, dict[str, object]]:
+    """With the members of the summary that say how it was chosen."""
+    call, settings = sweeper.call, sweeper.settings
+    if not settings.makes_plan or not all(line.identical for line in lines):
+        return None, {}
+    trials = Trials(call, nests, lines, sweeper.machine.vector_bytes)
+    choices = trials.best_points() if settings.every_nest else trials.choices()
+    plan = choice.plan_of(call.pipeline.final, choices, call.pipeline.options.realization, name)
+    outcomes = tuple(Outcome(x.site, x.layout is not None, x.reason) for x in choices)
+    tried: Sequence[Tried] = ()
+    if _searches(settings):
+        with sweeper.clock():
+            search = Search(call, plan, sweeper.machine.workers, settings.repeat, settings.nests)
+            layouts, tried = search.run(progress)
+        if layouts and trials.gains(plan, better := replace(plan, launches=by_site(layouts))):
+            plan = better
+        else:
+            tried = [msgspec.structs.replace(x, kept=False) for x in tried]
+    return plan, {"outcomes": outcomes, "trial": trials.trial(plan), "launches": tuple(tried)}
+
+
+def _summary(sweeper: Sweeper, lines: Sequence[Line], identity: str) -> Sweep:
     call, settings, options = sweeper.call, sweeper.settings, sweeper.call.pipeline.options
     baselines = sum(line.baseline for line in lines)
     totals: dict[str, Any] = sweeper.totals | {
@@ -203,10 +230,12 @@ def _summary(
         u=sweeper.pricer.model.u if sweeper.pricer else None,
         interp_checked=bool(settings.interp),
         not_identical=sum(not line.identical for line in lines),
-        # A new pipeline has computed none of its stages.
-        static_capture_seconds=seconds_of(lambda: nests_of(replace(call.pipeline), call.dims)),
-        outcomes=outcomes,
-        trial=trial,
+        static_capture_seconds=0.0 if settings.space == LAUNCHES else _capture_seconds(call),
         identity=identity,
         **totals,
     )
+
+
+def _capture_seconds(call: Invocation) -> float:
+    """Of a new pipeline, which has computed none of its stages."""
+    return seconds_of(lambda: nests_of(replace(call.pipeline), call.dims))

@@ -10,6 +10,9 @@ latency   a loop with few independent sums waits for each, and works as if it ha
 live      only the sums and one operand of a product stay in registers; the other passes through
 sets      rows that lie a multiple of a power of two apart compete for the same sets of a cache
 pages     a line costs more the further it lies from the one before, as prefetching stops at a page
+warm      a cache that holds all of a kernel's operands has them already
+
+`costs.py` has two more, about register tiles and the prebuilt routines.
 """
 
 from __future__ import annotations
@@ -44,6 +47,8 @@ CHAINS = 8
 SET_PERIOD = PAGE = 4096
 # A line on a new page costs so many lines more.
 PAGE_LINES = 4
+# An instruction takes the place of a multiply-add, which is two operations. A function has thirty.
+FUNCTION_WEIGHT = 8
 
 _ACCUMULATING = ("fma", Scalar.ADD)
 
@@ -95,13 +100,8 @@ class Counter:
 
         `panels` are read from end to end, whatever strides stand for them in the loops.
         """
-        machine, body, extents = self.machine, self._known(kernel.loops)[1], list(kernel.extents)
-        workers, depth = 1, None
-        if split := next((x for x, _ in _loops(body, extents) if x.axis == kernel.split), None):
-            trips = extents[split.axis] // split.step
-            workers, depth = max(1, min(kernel.workers, trips)), split.depth
-            extents[split.axis] = -(-trips // workers) * split.step
-
+        machine, body = self.machine, self._known(kernel.loops)[1]
+        extents, workers, depth = _share(kernel, body)
         runs = [(body, 1), *((loop.body, count) for loop, count in _loops(body, extents))]
         waits = self.rules.latency and width == 1
         work = sum((x.work + x.waiting * waits) * count for x, count in runs)
@@ -113,10 +113,12 @@ class Counter:
         rules = replace(self.rules, sets=False, pages=False) if panels else self.rules
         traffic = _Traffic(kernel, extents, machine.line, rules)
         third = machine.l3 // min(workers, machine.l3_sharing)
-        q2, q3, qm = (traffic.into(body, room) for room in (machine.l1, machine.l2, third))
+        whole = _Traffic(kernel, extents, machine.line, Rules()).into(body, math.inf)
+        rooms = machine.l1, machine.l2, third
+        q2, q3, qm = (0 if self.is_warm(whole, x) else traffic.into(body, x) for x in rooms)
         return Cost(
             work=work + overhead // width,
-            bytes=_Traffic(kernel, extents, machine.line, Rules()).into(body, math.inf),
+            bytes=whole,
             traffic=(q2, q3, qm),
             regs=registers,
             spilled=spilled,
@@ -126,12 +128,32 @@ class Counter:
             depth=depth,
         )
 
+    def is_warm(self, size: int, room: int) -> bool:
+        return self.rules.warm and size <= room
+
+    def iterations(self, kernel: Counted) -> list[int]:
+        """Of one worker's loops, from the outermost."""
+        body = self._known(kernel.loops)[1]
+        return [count for _, count in _loops(body, _share(kernel, body)[0])]
+
     def _known(self, loops: Loops) -> tuple[Loops, _Body, int]:
         # Hashing the loops would take longer than reading them again.
         if id(loops) not in self._read:
             lanes = max((var.lanes for var in variables(loops.body)), default=1)
-            self._read[id(loops)] = loops, _body(loops.body, loops, 0), lanes
+            self._read[id(loops)] = loops, _body(loops.body, loops, 0, self.rules), lanes
         return self._read[id(loops)]
+
+
+def _share(kernel: Counted, body: _Body) -> tuple[list[int], int, int | None]:
+    """The extents of the busiest worker, the number of workers, and the split loop's depth."""
+    extents = list(kernel.extents)
+    split = next((x for x, _ in _loops(body, extents) if x.axis == kernel.split), None)
+    if split is None:
+        return extents, 1, None
+    trips = extents[split.axis] // split.step
+    workers = max(1, min(kernel.workers, trips))
+    extents[split.axis] = -(-trips // workers) * split.step
+    return extents, workers, split.depth
 
 
 def _loops(body: _Body, extents: Sequence[int], runs: int = 1) -> Iterator[tuple[_Loop, int]]:
@@ -150,14 +172,16 @@ def _taken(block: Block) -> Iterator[Simple | For]:
             yield statement
 
 
-def _operations(statement: Apply) -> int:
+def _operations(statement: Apply, rules: Rules) -> int:
     op = statement.op
     is_elementary = op in ELEMENTARY or op is Scalar.SQRT
     per_lane = 2 if op == "fma" else 8 if is_elementary else op is not Scalar.CAST
+    if rules.routines and op != "fma":
+        per_lane *= FUNCTION_WEIGHT if is_elementary else 2
     return per_lane * statement.var.lanes
 
 
-def _body(block: Block, loops: Loops, depth: int) -> _Body:
+def _body(block: Block, loops: Loops, depth: int, rules: Rules) -> _Body:
     body, statements = _Body(), list(_taken(block))
 
     def widen(operand: int, spans: dict[int, int]) -> None:
@@ -166,13 +190,13 @@ def _body(block: Block, loops: Loops, depth: int) -> _Body:
 
     for x in statements:
         if isinstance(x, For):
-            inner = _body(x.body, loops, depth + 1)
+            inner = _body(x.body, loops, depth + 1, rules)
             body.loops.append(_Loop(x.axis, x.step, depth, inner))
             for operand, spans in inner.reach.items():
                 widen(operand, spans)
                 body.axes.setdefault(operand, set()).update(inner.axes.get(operand, ()), [x.axis])
         elif isinstance(x, Apply):
-            body.work += _operations(x)
+            body.work += _operations(x, rules)
         elif isinstance(x, Read | Write):
             operand = x.operand if isinstance(x, Read) else 0
             if loops.operands[operand].dtype is not None:
@@ -187,7 +211,7 @@ def _body(block: Block, loops: Loops, depth: int) -> _Body:
         fresh = {x.var for x in statements if isinstance(x, Read)}
         applied = (x for x in statements if isinstance(x, Apply) and x.op in _ACCUMULATING)
         if sums := [x for x in applied if x.var in x.args and x.var not in fresh]:
-            body.waiting = max(0, CHAINS * _operations(sums[0]) - body.work)
+            body.waiting = max(0, CHAINS * _operations(sums[0], rules) - body.work)
             held = min(len({x.args[side] for x in sums}) for side in (0, 1))
             body.live = len(sums) + held + 1
     return body

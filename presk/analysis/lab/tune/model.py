@@ -1,8 +1,9 @@
 """The layout model, which turns a kernel's counts into seconds.
 
-T = λ + spawn·[p > 1] + C(W/π, (N + S)/ρ, Q₂/β_l2, p·Q₃/β_l3, p·Q_m/β_mem)
+T = λ + spawn·[p > 1] + R·τ + C(f·W/π, f·(N + S)/ρ, D·δ, Q₂/β_l2, p·Q₃/β_l3, p·Q_m/β_mem)
 
-The rates π and ρ belong to a group: a type, a number of lanes and a number of workers.
+The rates π and ρ belong to a group: a type, a number of lanes and a number of workers. The factor
+f belongs to a tile, since the C compiler does better with some than with others.
 """
 
 from __future__ import annotations
@@ -22,14 +23,20 @@ Duration = Annotated[float, Meta(ge=0, le=1e12)]
 Measured = Annotated[float, Meta(ge=1e-15, le=1e12)]
 Correlation = Annotated[float, Meta(ge=-1.001, le=1.001)]
 
-BOUNDS = ("work", "loads", "l2", "l3", "mem")
-TERMS = ("lambda", "spawn", *BOUNDS)
+BOUNDS = ("work", "loads", "chain", "l2", "l3", "mem")
+# So many of those lie in the core, and the others in the caches.
+IN_CORE = 3
+TERMS = ("lambda", "spawn", *BOUNDS, "tiles")
 LOAD_TERMS = ("none", "group", "machine")
 COMBINES = ("max", "sum", "pnorm")
 
 
 class Cost(Struct, frozen=True, kw_only=True):
-    """One worker's counts. `traffic` is into each of the three caches, `depth` the split loop's."""
+    """One worker's counts. `traffic` is into each of the three caches, `depth` the split loop's.
+
+    The register tile of the name `tile` runs `tiles` times. `chain` counts the multiply-adds that
+    each wait for the one before.
+    """
 
     work: Amount
     bytes: Amount
@@ -40,16 +47,20 @@ class Cost(Struct, frozen=True, kw_only=True):
     spill: Amount = 0
     workers: Workers = 1
     depth: int | None = None
+    tile: str | None = None
+    tiles: Amount = 0
+    chain: Amount = 0
 
     def __post_init__(self) -> None:
-        if max(self.work, self.bytes, self.loads, self.spill, *self.traffic) > 1e30:
+        counts = self.work, self.bytes, self.loads, self.spill, self.tiles, self.chain
+        if max(*counts, *self.traffic) > 1e30:
             raise ValueError("a count is above 1e30")
 
     def amounts(self, *, load_term: bool) -> tuple[int, ...]:
         """What the rates divide, in the order of `BOUNDS`."""
         inner = (self.work, self.loads + self.spill) if load_term else (self.work + self.spill, 0)
         second, third, memory = self.traffic
-        return (*inner, second, self.workers * third, self.workers * memory)
+        return (*inner, self.chain, second, self.workers * third, self.workers * memory)
 
 
 class Rules(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -62,6 +73,9 @@ class Rules(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     live: bool = False
     sets: bool = False
     pages: bool = False
+    tiles: bool = False
+    routines: bool = False
+    warm: bool = False
 
     @staticmethod
     def named(text: str) -> Rules:
@@ -77,7 +91,8 @@ class Rules(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return ",".join(name for name in self.__struct_fields__ if getattr(self, name)) or "none"
 
 
-DEFAULT_RULES = Rules(lines=True, overhead=True, latency=True, live=True, sets=True, pages=True)
+# The chains of `tiles` take the place of `latency`.
+DEFAULT_RULES = Rules.named("lines,shared,overhead,live,sets,pages,tiles,routines,warm")
 
 
 class Norm(Struct, frozen=True):
@@ -106,24 +121,26 @@ class Terms(Struct, frozen=True):
     l3: float
     mem: float
     combine: Combine
+    chain: float = 0.0
+    tiles: float = 0.0
 
     @property
     def bounds(self) -> tuple[float, ...]:
-        return self.work, self.loads, self.l2, self.l3, self.mem
+        return self.work, self.loads, self.chain, self.l2, self.l3, self.mem
 
     @property
     def seconds(self) -> float:
         times, largest = self.bounds, max(self.bounds)
         if self.combine == "sum":
-            largest = max(times[:2]) + max(times[2:])
+            largest = max(times[:IN_CORE]) + max(times[IN_CORE:])
         elif isinstance(self.combine, Norm) and largest:
             q = self.combine.pnorm
             largest *= sum((time / largest) ** q for time in times) ** (1 / q)
-        return self.launch + self.spawn + largest
+        return self.launch + self.spawn + self.tiles + largest
 
 
 class KernelPrice(Struct, frozen=True):
-    """`bound` names the largest of the five. An uncalibrated group has no terms."""
+    """`bound` names the largest of `BOUNDS`. An uncalibrated group has no terms."""
 
     group: str
     cost: Cost
@@ -132,7 +149,10 @@ class KernelPrice(Struct, frozen=True):
 
 
 class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Without `rho` there is no load term. `u` is the median relative error on the samples."""
+    """Without `rho` there is no load term. `u` is the median relative error on the samples.
+
+    `step` is δ, the seconds of a link of a chain, and `start` is τ, those of starting a tile.
+    """
 
     launch: Duration = field(name="lambda")
     spawn: Duration
@@ -141,6 +161,9 @@ class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
     beta_mem: Rate
     pi: dict[str, Rate]
     rho: dict[str, Rate] | None = None
+    step: Duration = 0.0
+    start: Duration = 0.0
+    factors: dict[str, Rate] = {}
     combine: Combine = "max"
     rules: Rules = Rules()
     u: Duration
@@ -159,16 +182,19 @@ class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def price(self, group: str, cost: Cost) -> KernelPrice:
         if group not in self.pi:
             return KernelPrice(group, cost)
-        work, loads, second, third, memory = cost.amounts(load_term=self.rho is not None)
+        work, loads, chain, second, third, memory = cost.amounts(load_term=self.rho is not None)
+        factor = self.factors.get(cost.tile or "", 1.0)
         terms = Terms(
             self.launch,
             self.spawn if cost.workers > 1 else 0.0,
-            work / self.pi[group],
-            loads / self.rho[group] if self.rho else 0.0,
+            factor * work / self.pi[group],
+            factor * loads / self.rho[group] if self.rho else 0.0,
             second / self.beta_l2,
             third / self.beta_l3,
             memory / self.beta_mem,
             self.combine,
+            chain * self.step,
+            cost.tiles * self.start,
         )
         return KernelPrice(group, cost, terms, BOUNDS[terms.bounds.index(max(terms.bounds))])
 
@@ -185,5 +211,5 @@ def seconds_of(kernels: Sequence[KernelPrice]) -> float | None:
 
 def by_term(kernels: Sequence[KernelPrice]) -> dict[str, float]:
     """Each of `TERMS`, summed over a point's kernels."""
-    rows = [(x.terms.launch, x.terms.spawn, *x.terms.bounds) for x in kernels if x.terms]
+    rows = [(x.launch, x.spawn, *x.bounds, x.tiles) for kernel in kernels if (x := kernel.terms)]
     return {name: sum(row[k] for row in rows) for k, name in enumerate(TERMS)}

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
 from presk.analysis.lab.tune import choice
 from presk.analysis.lab.tune.choice import Choice, Offer
+from presk.analysis.lab.tune.launch_prices import LaunchPricer, chosen_launches
 from presk.analysis.lab.tune.machine import this_machine
 from presk.analysis.lab.tune.model import Model
-from presk.analysis.lab.tune.pricing import Priced, Pricer, selected, site_names
+from presk.analysis.lab.tune.moves import launched_sites
+from presk.analysis.lab.tune.pricing import Priced, Pricer, require_sites, selected, site_names
 from presk.analysis.lab.tune.profile import Profile
+from presk.analysis.lab.tune.sweeps import Tried
 from presk.backends.cpu.layout.decisions import Split
+from presk.backends.cpu.layout.launches import by_site
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import as_json
 from presk.backends.cpu.layout.space import Space
@@ -25,10 +29,15 @@ from presk.diag.spelling import option
 from presk.running.call.nests import Fusion, Nest, fusions_of, nests_of
 from presk.running.call.numbers import one_of
 from presk.running.pipeline import Pipeline
+from presk.types.formats import Format
 
-SPACES: tuple[Space, ...] = ("full", "small")
+# The last has no layout of a nest, and the others have those of launches too.
+LAUNCHES = "launches"
+SPACES = ("full", "small", LAUNCHES)
 # However well a model fits its samples, it is not trusted to a smaller gain on other shapes.
 LEAST_MARGIN = 0.1
+# No fused launch is among the samples.
+LAUNCH_MARGIN = 0.2
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,8 @@ class Planning:
     u: float
     capture_seconds: float
     cost_seconds: float
+    # The changes of launches that the plan has, with their predicted times.
+    launches: tuple[Tried, ...] = ()
 
     @property
     def record(self) -> dict[str, Any]:
@@ -118,13 +129,21 @@ def plan(
     """`name` is the profile's. With `every_nest`, each pick is stated whatever it gives up."""
     which, machine = one_of(space, "the space", SPACES), this_machine(pipeline.options.threads)
     pricer, start = Pricer(profile, machine), perf_counter()
-    model, launched = pricer.model, nests_of(pipeline, dims)
-    wanted, fusions = selected(launched, site_names(nests)), fusions_of(pipeline, dims)
+    model, names = pricer.model, site_names(nests)
+    if which == LAUNCHES:
+        if every_nest:
+            raise about_nests(option("every_nest"))
+        require_sites(launched_sites(pipeline, dims), names)
+        if not any(group.startswith(f"{pipeline.realization.default}+") for group in model.pi):
+            raise _nothing_priced(model, [pipeline.realization.default])
+    launched = [] if which == LAUNCHES else nests_of(pipeline, dims)
+    wanted = [] if which == LAUNCHES else selected(launched, names)
+    fusions = fusions_of(pipeline, dims)
     captured = perf_counter()
 
     sites: dict[str, list[tuple[Nest, ShapePlan]]] = {}
     for done, nest in enumerate(wanted, 1):
-        points = space_of(nest.geometry, which, machine.workers, machine.vector_bytes)
+        points = space_of(nest.geometry, of_nests(which), machine.workers, machine.vector_bytes)
         priced = tuple(pricer.priced(nest, points))
         shape = ShapePlan(nest.shape, nest.launches, len(points), priced, model.u)
         sites.setdefault(nest.site, []).append((nest, shape))
@@ -144,12 +163,31 @@ def plan(
             chosen = _Weighing(pricer, launched, own, fusions.get(site)).choose(offers)
         plans = tuple(shape for _, shape in shapes)
         planned.append(NestPlan(site, own[0].op, str(own[0].dtype), plans, offers[0], chosen))
-    if not planned:
-        raise _nothing_priced(model, wanted)
+    if wanted and not planned:
+        raise _nothing_priced(model, [nest.dtype for nest in wanted])
     choices = [*(x.chosen for x in planned), *(Choice(site, None, "") for site in unpriced)]
     made = choice.plan_of(pipeline.final, choices, pipeline.options.realization, name)
+    changes: Sequence[Tried] = ()
+    if not every_nest:
+        of_launches = LaunchPricer(model, profile.machine_desc or machine, dims, machine.workers)
+        made, changes = _with_launches(pipeline, made, of_launches, names)
     seconds = captured - start, perf_counter() - captured
-    return Planning(made, tuple(planned), tuple(unpriced), model.u, *seconds)
+    return Planning(made, tuple(planned), tuple(unpriced), model.u, *seconds, tuple(changes))
+
+
+def of_nests(space: str) -> Space:
+    return "small" if space == "small" else "full"
+
+
+def _with_launches(
+    pipeline: Pipeline, made: Plan, pricer: LaunchPricer, sites: Sequence[str] | None
+) -> tuple[Plan, list[Tried]]:
+    if made.layout or pipeline.options.plan:
+        pipeline = replace(pipeline, options=replace(pipeline.options, plan=made))
+    program, margin = pipeline.host(pricer.dims), max(pricer.model.u, LAUNCH_MARGIN)
+    named = set(sites or launched_sites(pipeline, pricer.dims))
+    layouts, changes = chosen_launches(program, pricer, named, margin)
+    return replace(made, launches=by_site(layouts)), changes
 
 
 @dataclass(frozen=True)
@@ -207,8 +245,13 @@ class _Weighing:
         return loss
 
 
-def _nothing_priced(model: Model, nests: Sequence[Nest]) -> PreskError:
-    types = ", ".join(sorted({str(nest.dtype) for nest in nests}))
+def _nothing_priced(model: Model, dtypes: Iterable[Format]) -> PreskError:
+    types = ", ".join(sorted(set(map(str, dtypes))))
     known = ", ".join(sorted({group.partition("+")[0] for group in model.pi})) or "nothing"
     message = f"the profile prices no nest: they are in {types}, and it was calibrated in {known}"
     return PreskError(None, message, help=f"calibrate it under the same {option('realize')}")
+
+
+def about_nests(flag: str) -> PreskError:
+    message = f"{flag} is about the layouts of nests, and {option('space', LAUNCHES)} has none"
+    return PreskError(None, message)

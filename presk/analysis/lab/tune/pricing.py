@@ -60,7 +60,12 @@ class Pricer:
 
 def selected(nests: Sequence[Nest], names: Collection[str] | None) -> list[Nest]:
     """The nests of these sites, or with `None` all of them."""
-    sites = list(dict.fromkeys(nest.site for nest in nests))
+    require_sites([nest.site for nest in nests], names)
+    return [nest for nest in nests if names is None or nest.site in names]
+
+
+def require_sites(launched: Iterable[str], names: Collection[str] | None) -> None:
+    sites = list(dict.fromkeys(launched))
     if not sites:
         raise PreskError(None, "the entry launches no nest, so it has no layout to choose")
     for name in names or ():
@@ -70,7 +75,6 @@ def selected(nests: Sequence[Nest], names: Collection[str] | None) -> list[Nest]
             raise PreskError(
                 None, message, notes=[f"it launches {listed}"], help=did_you_mean(name, sites)
             )
-    return [nest for nest in nests if names is None or nest.site in names]
 
 
 def site_names(joined: str | Iterable[str] | None) -> tuple[str, ...] | None:

@@ -24,7 +24,7 @@ from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.running.call.nests import Nest, nests_of
 from presk.running.call.options import make_options
-from presk.running.call.points import Points, capture
+from presk.running.call.points import Points, capture, timed_in_turns
 from presk.running.invocation import Invocation
 from presk.running.pipeline import Pipeline
 from presk.types import TensorType
@@ -74,11 +74,13 @@ def measure(
     points = Points(nest, operands, machine.workers, pipeline.options.backend)
     points.build(layouts, lambda done: progress(done / 2))
     # A point is launched once before the clock in any case.
-    samples, further = [], max(warmup - 1, 0)
-    for done, layout in enumerate(layouts, 1):
-        seconds = max(median(points.run(layout, further + repeat).seconds[further:]), NANOSECOND)
-        samples.append(_sample(nest, layout, counter, seconds))
-        progress((1 + done / len(layouts)) / 2)
+    ran = [replace(points.run(layout), output=b"") for layout in layouts]
+    passes, further = [], max(warmup - 1, 0)
+    for done in range(1, further + repeat + 1):
+        passes.append([seconds for (seconds,) in timed_in_turns(ran, 1)])
+        progress((1 + done / (further + repeat)) / 2)
+    times = (max(median(own), NANOSECOND) for own in zip(*passes[further:], strict=True))
+    samples = [_sample(nest, x, counter, y) for x, y in zip(layouts, times, strict=True)]
     return Sampled(tuple(samples), len(_layouts(nest, machine, min_workers, _ROOMY)) - len(layouts))
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from presk.analysis.lab.tune.planner import SPACES
+from presk.analysis.lab.tune.planner import LAUNCHES, SPACES, about_nests
 from presk.analysis.lab.tune.pricing import Priced, site_names
 from presk.analysis.lab.tune.sweeps import Sampling
 from presk.backends.cpu.layout.decisions import Layout
@@ -40,6 +40,14 @@ class Settings:
         if self.every_nest and not self.makes_plan:
             message = f"{option('every_nest')} is about the plan, and this sweep writes none"
             raise PreskError(None, message)
+        of_nests = {
+            option("repeat", 0): not self.repeat,
+            **{option(x): getattr(self, x) is not None for x in ("top", "random", "shard")},
+            **{option(x): getattr(self, x) for x in ("interp", "every_nest")},
+        }
+        for flag, is_given in of_nests.items():
+            if is_given and self.space == LAUNCHES:
+                raise about_nests(flag)
 
     @property
     def nests(self) -> tuple[str, ...] | None:

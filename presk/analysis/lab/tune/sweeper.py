@@ -15,7 +15,7 @@ from presk.analysis.lab.tune import choice
 from presk.analysis.lab.tune.journal import Journal
 from presk.analysis.lab.tune.machine import Machine
 from presk.analysis.lab.tune.model import KernelPrice, seconds_of
-from presk.analysis.lab.tune.planner import SPACES
+from presk.analysis.lab.tune.planner import of_nests
 from presk.analysis.lab.tune.pricing import Priced, Pricer
 from presk.analysis.lab.tune.selection import Settings, sampled
 from presk.analysis.lab.tune.sweeps import BASELINE, Line
@@ -23,7 +23,7 @@ from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.space import baseline, point_zero, space
 from presk.data.listeners import Progress
 from presk.running.call.nests import Nest
-from presk.running.call.points import Points, capture
+from presk.running.call.points import Points, Ran, capture, timed_in_turns
 from presk.running.invocation import Invocation
 from presk.running.train.processes import Processes
 
@@ -32,6 +32,8 @@ UNPLANNED = "unplanned"
 # Under MPI, each process checks so many points between two meetings.
 ROUND = 16
 FEW_POINTS = 20
+# Points are timed in turns for about so long. That much is lost if the sweep is ended.
+LOT_SECONDS = 10
 
 # Sees the lines so far.
 Watch = Callable[[Sequence[Line]], None]
@@ -81,7 +83,7 @@ class Sweeper:
     def tasks(self, nest: Nest) -> list[Task]:
         """In the order of the nest's lines."""
         settings, width, pricer = self.settings, self.machine.vector_bytes, self.pricer
-        which = SPACES[SPACES.index(settings.space)]
+        which = of_nests(settings.space)
         with self.clock(*["cost_seconds"] * bool(pricer)), undisturbed():
             points = space(nest.geometry, which, self.machine.workers, width)
             prices = {x: pricer.kernels(nest, x) if pricer else () for x in points}
@@ -147,24 +149,50 @@ class Sweeper:
         with self.clock("sweep_seconds"):
             expected = native.run(zero).output
 
-        longest, step = max(map(len, shares)), ROUND if self.team.size > 1 else 1
-        for start in range(0, longest, step):
-            mine = own[start : start + step]
-            lines = [self._line(nest, task, native, interpreter, expected) for task in mine]
-            self.journal.add((x for part in self.team.gather(lines) for x in part), self.totals)
-            progress((1 + min(start + step, longest) / longest) / 2)
+        longest, start = max(map(len, shares)), 0
+        while start < longest:
+            is_shared = self.team.size > 1
+            lot = self._lot(own[start : start + ROUND if is_shared else None], native, expected)
+            with self.clock("sweep_seconds"):
+                times = timed_in_turns([ran for _, ran, _ in lot], self.settings.repeat)
+            lines = [
+                self._line(nest, task, seconds, interpreter, expected if identical else None)
+                for (task, _, identical), seconds in zip(lot, times, strict=True)
+            ]
+            for line in (x for part in self.team.gather(lines) for x in part):
+                self.journal.add([line], self.totals)
+            start += ROUND if is_shared else len(lot)
+            progress((1 + min(start, longest) / longest) / 2)
             watch(self.journal.lines)
 
-    def _line(
-        self, nest: Nest, task: Task, native: Points, interpreter: Points, expected: bytes
-    ) -> Line:
+    def _lot(
+        self, tasks: Sequence[Task], native: Points, expected: bytes
+    ) -> list[tuple[Task, Ran, bool]]:
+        """The first points, as many as are timed in turns, and whether each has the right bits."""
+        lot, seconds = [], 0.0
         with self.clock("sweep_seconds"):
-            ran = native.run(task.layout, self.settings.repeat)
-            identical = ran.output == expected
+            for task in tasks:
+                ran = native.run(task.layout)
+                lot.append((task, replace(ran, output=b""), ran.output == expected))
+                seconds += ran.seconds * self.settings.repeat
+                if self.team.size == 1 and (seconds > LOT_SECONDS or not self.settings.repeat):
+                    break
+        return lot
+
+    def _line(
+        self,
+        nest: Nest,
+        task: Task,
+        seconds: Sequence[float],
+        interpreter: Points,
+        expected: bytes | None,
+    ) -> Line:
+        """Nothing is `expected` of a point whose native bits differ already."""
+        identical = expected is not None
         if interp := self.settings.interp and task.key != UNPLANNED:
             with self.clock("interp_seconds"):
                 identical &= interpreter.run(task.layout).output == expected
-        times = Times(tuple(max(seconds, NANOSECOND) for seconds in ran.seconds))
+        times = Times(tuple(max(each, NANOSECOND) for each in seconds))
         return Line(
             entry=self.call.pipeline.entry.name,
             config=config_of(self.call),

@@ -78,6 +78,16 @@ class Outcome(Struct, frozen=True):
     reason: str
 
 
+class Tried(Struct, frozen=True):
+    """A change of one stage's launches, and their seconds in a call before and after it."""
+
+    stage: str
+    change: str
+    before: Duration
+    after: Duration
+    kept: bool
+
+
 class Trial(Struct, frozen=True):
     """The median seconds of a call of the whole entry."""
 
@@ -122,6 +132,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     cache_hits: Count = 0
     outcomes: tuple[Outcome, ...] = ()
     trial: Trial | None = None
+    launches: tuple[Tried, ...] = ()
     # A digest of all that decides which points are measured, and on what.
     identity: str = ""
     # The SHA-256 of the plan's file, if the sweep wrote one.

@@ -16,6 +16,7 @@ from presk.analysis.lab.tune.choice import Choice, Offer
 from presk.analysis.lab.tune.sweeper import UNPLANNED
 from presk.analysis.lab.tune.sweeps import Line, Trial, by_subject
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
+from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import read_layout
 from presk.backends.cpu.layout.rules import check_lengths
 from presk.diag.quantities import duration
@@ -58,7 +59,7 @@ class Trials:
         for nest in nests:
             self.nests.setdefault(nest.site, []).append(nest)
         self.lines = by_subject(lines)
-        self.plain = self._workload([])
+        self.plain = self._under(None)
 
     def best_points(self) -> list[Choice]:
         return [
@@ -82,11 +83,14 @@ class Trials:
                 choices[place] = Choice(chosen.site, None, reason)
         return choices
 
-    def trial(self, choices: Sequence[Choice]) -> Trial | None:
-        if not any(chosen.layout for chosen in choices):
+    def trial(self, plan: Plan) -> Trial | None:
+        if not plan.stated:
             return None
-        race = self._race(choices)
+        race = self._between(self.plain, self._under(plan))
         return Trial(race.after.median, race.before.median)
+
+    def gains(self, plan: Plan, better: Plan) -> bool:
+        return self._between(self._under(plan), self._under(better)).is_faster
 
     def _choice(self, site: str, call: float) -> Choice:
         if not (offers := self._offers(site)):
@@ -145,19 +149,20 @@ class Trials:
     def _noise(self, site: str) -> float:
         return 2 * sum(launches * (line.mad or 0) for launches, line in self._unplanned(site))
 
-    def _workload(self, choices: Sequence[Choice]) -> Workload:
+    def _under(self, plan: Plan | None) -> Workload:
         old = self.call.pipeline
-        plan = (
-            choice.plan_of(old.final, choices, old.options.realization, None) if choices else None
-        )
         pipeline = Pipeline(old.core, old.entry, replace(old.options, plan=plan))
         return Workload.of(pipeline, self.call.args, self.call.dims)
 
     def _race(self, choices: Sequence[Choice]) -> _Race:
-        planned = self._workload(choices)
-        once = seconds_of(self.plain) + seconds_of(planned)
+        pipeline = self.call.pipeline
+        plan = choice.plan_of(pipeline.final, choices, pipeline.options.realization, None)
+        return self._between(self.plain, self._under(plan))
+
+    def _between(self, before: Workload, after: Workload) -> _Race:
+        once = seconds_of(before) + seconds_of(after)
         turns = min(max(LEAST_TURNS, int(TRIAL_SECONDS / once)), MOST_TURNS)
-        times = [(seconds_of(self.plain), seconds_of(planned)) for _ in range(turns)]
+        times = [(seconds_of(before), seconds_of(after)) for _ in range(turns)]
         return _Race(*(Times(seconds) for seconds in zip(*times, strict=True)))
 
 

@@ -19,7 +19,7 @@ from presk.backends.cpu.layout.rules import check_lengths, completed
 from presk.backends.cpu.native import usable_cores
 from presk.diag import Code, PreskError
 from presk.running.call.nests import Nest, nests_of
-from presk.running.call.points import Points, capture
+from presk.running.call.points import Points, capture, timed_in_turns
 
 METRIC = "candidate_ns"
 TILED = Layout("tiled", tile=(4, 16), kblock=128, order="KIJ")
@@ -67,11 +67,12 @@ def tuned(ready: calls.Workload, inputs: Sequence[Array]) -> tuple[calls.Workloa
 def _times(nest: Nest, operands: Sequence[Any], threads: int) -> dict[Layout, list[int]]:
     layouts, points, count = candidates(nest), Points(nest, operands, threads), SAMPLES[METRIC]
     points.build(layouts)
-    # A point makes one untimed run of its own.
-    runs = {layout: points.run(layout, WARM_UP - 1 + count) for layout in layouts}
+    runs = {layout: points.run(layout) for layout in layouts}
     if wrong := [layout for layout, ran in runs.items() if ran.output != runs[layouts[0]].output]:
         raise PreskError(Code.E7001, f"the layout {wrong[0].key} changed bits of `{nest.site}`")
-    return {layout: [round(1e9 * t) for t in ran.seconds[-count:]] for layout, ran in runs.items()}
+    # Each has made one untimed run.
+    times = zip(runs, timed_in_turns(list(runs.values()), WARM_UP - 1 + count), strict=True)
+    return {layout: [round(1e9 * t) for t in seconds[-count:]] for layout, seconds in times}
 
 
 def _under(

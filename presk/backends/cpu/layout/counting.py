@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,16 @@ Lengths = tuple[int, ...]
 
 
 @dataclass(frozen=True)
+class Products:
+    """One worker's share of a prebuilt product: so many, each of these lengths."""
+
+    count: int
+    rows: int
+    columns: int
+    depth: int
+
+
+@dataclass(frozen=True)
 class Counted:
     """`strides` go by operand and axis. `workers` share the loop of the axis `split`."""
 
@@ -29,6 +40,8 @@ class Counted:
     strides: tuple[Lengths, ...]
     split: int | None = None
     workers: int = 1
+    # What the tiles of a prebuilt product stand for.
+    products: Products | None = None
 
 
 def _operands(dtypes: Sequence[Format | None], strides: Sequence[Lengths]) -> tuple[Operand, ...]:
@@ -82,6 +95,11 @@ def _with_effect(
     return nested(axes, [*body, Read(total, 0), term, Write(total)])
 
 
+def panel_vectors(vector_bytes: int) -> int:
+    """Across the prebuilt register tile."""
+    return 4 if vector_bytes == 64 else 2
+
+
 def packed_loops(
     dtype: Format,
     lengths: Lengths,
@@ -98,7 +116,7 @@ def packed_loops(
     assert layout.blocks is not None
     blocks, workers = layout.blocks, layout.workers
     lanes = vector_bytes // dtype.size
-    width = lanes * (4 if vector_bytes == 64 else 2)
+    width = lanes * panel_vectors(vector_bytes)
     rows, columns, depth, *further = lengths
     across, deep = (max(1, -(-n // most)) for n, most in ((columns, blocks[2]), (depth, blocks[1])))
     columns, depth = -(-columns // (across * width)) * width, -(-depth // deep)
@@ -114,11 +132,13 @@ def packed_loops(
     body = nested(order, [Read(element, 1), Write(element)])
     copy = Loops((False,) * len(extents), _operands([dtype] * 2, [panels, b]), body)
 
+    own = [-(-n // workers) if axis == split else n for axis, n in enumerate(lengths)]
+    products = Products(math.prod(own[3:]), *own[:3])
     if split is not None:
         split = (kept - 2, kept - 1, kept)[split] if split < 3 else split - 3
     # Workers that share the rows each copy all the panels.
     copying = None if split == kept - 2 else split
     return [
         Counted(vectorised(copy, kept - 1, lanes), extents, (panels, b), copying, workers),
-        Counted(tiles, extents, (c, a, panels), split, workers),
+        Counted(tiles, extents, (c, a, panels), split, workers, products),
     ]

@@ -19,7 +19,25 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Decisions:
+    """Its fields are the decisions, of which those that are not `None` are stated."""
+
+    @property
+    def decisions(self) -> dict[str, Any]:
+        stated = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {name: value for name, value in stated if value is not None}
+
+    @property
+    def key(self) -> str:
+        """Such as `form=tiled,tile=2x16,kblock=128,order=JKI,lanes=8,split=(0, 2),pack=no`."""
+        return ",".join(f"{name}={_spelled(value)}" for name, value in self.decisions.items())
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: _as_json(value) for name, value in self.decisions.items()}
+
+
+@dataclass(frozen=True)
+class Layout(Decisions):
     """`None` leaves a decision to its default. That of `split` is the executor's choice."""
 
     form: Form | None = None
@@ -34,21 +52,8 @@ class Layout:
     blocks: tuple[int, int, int] | None = None
 
     @property
-    def decisions(self) -> dict[str, Any]:
-        stated = ((field.name, getattr(self, field.name)) for field in fields(self))
-        return {name: value for name, value in stated if value is not None}
-
-    @property
     def workers(self) -> int:
         return self.split.workers if isinstance(self.split, Split) else 1
-
-    @property
-    def key(self) -> str:
-        """Such as `form=tiled,tile=2x16,kblock=128,order=JKI,lanes=8,split=(0, 2),pack=no`."""
-        return ",".join(f"{name}={_spelled(value)}" for name, value in self.decisions.items())
-
-    def as_json(self) -> dict[str, Any]:
-        return {name: _as_json(value) for name, value in self.decisions.items()}
 
 
 def _spelled(value: object) -> str:
@@ -74,7 +79,7 @@ class IllFormedError(Exception):
     def __init__(self, condition: int, reason: str) -> None:
         super().__init__(f"condition {condition}: {reason}")
 
-    def at(self, site: str, layout: Layout) -> PreskError:
+    def at(self, site: str, layout: Decisions) -> PreskError:
         message = f"the layout of `{site}` breaks {self}"
         return PreskError(Code.E7002, message, notes=[f"the layout is {layout.key or 'empty'}"])
 

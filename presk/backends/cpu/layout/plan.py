@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from presk.backends.cpu.layout.decisions import IllFormedError, Layout, require
+from presk.backends.cpu.layout.decisions import Decisions, IllFormedError, Layout, require
+from presk.backends.cpu.layout.launches import LaunchLayout, LaunchLayouts, by_name, stage_name
 from presk.core.ir import Core, Function, FunctionRole, Let, site_name
 from presk.core.ops import Primitive
 from presk.core.ops.contraction import PREFIX, Dot, DotVjpLeft, DotVjpRight, Ein
@@ -24,6 +25,13 @@ class Plan:
     realization: Realization
     layout: Mapping[str, Layout] = field(default_factory=dict)
     profile: str | None = None
+    launches: LaunchLayouts = field(default_factory=dict)
+
+    @property
+    def stated(self) -> dict[str, Decisions]:
+        """The layouts of nests and then those of launches, by their names in the file."""
+        launches = {f"the launch of {name}": x for name, x in by_name(self.launches).items()}
+        return {**self.layout, **launches}
 
 
 class NestKind(StrEnum):
@@ -130,6 +138,28 @@ def planned_sites(
     return {site: each for site, each in (inherited | own).items() if each.layout.decisions}
 
 
+def planned_launches(core: Core, realization: Realization, layouts: LaunchLayouts) -> LaunchLayouts:
+    """By the numbers of their sites, or the refusal (E7002). A training step takes a gradient's."""
+    own: dict[str, dict[str, LaunchLayout]] = {}
+    for site, stages in layouts.items():
+        for lengths, layout in stages.items():
+            try:
+                fn, let = nest_at(core, realization, site)
+                known = own.setdefault(name := site_name(fn.name, let.var.id), {})
+                require(lengths not in known, 1, f"the plan names `{name}` twice")
+            except IllFormedError as error:
+                raise error.at(stage_name(site, lengths), layout) from None
+            known[lengths] = layout
+    inherited = {
+        site_name(fn.name, let.var.id): own[source]
+        for fn in (core.functions.values() if own else ())
+        if fn.source and fn.role is FunctionRole.VALUE_VJP
+        for let in fn.body
+        if (source := site_name(FunctionRole.VJP.of(fn.source), let.var.id)) in own
+    }
+    return inherited | own
+
+
 def _sources(fn: Function, let: Let) -> list[str]:
     """The functions whose layouts a generated binding takes. The last one wins."""
     if fn.source is None:
@@ -187,10 +217,13 @@ def show_plan(core: Core, plan: Plan) -> str:
     """The realization, and a line for each nest with its primitive and the stated decisions."""
     realization = plan.realization
     planned_sites(core, realization, plan.layout)
+    planned_launches(core, realization, plan.launches)
     is_uniform = realization == Realization(realization.default)
     lines = [f"plan: {realization.default}{'' if is_uniform else ' with exceptions'}"]
     for site, layout in sorted(plan.layout.items()):
         _, let = nest_at(core, realization, site)
         assert isinstance(let.op, Primitive)
         lines.append(f"  {site}  {let.op.name}  {layout.key or 'nothing stated'}")
+    for name, own in by_name(plan.launches).items():
+        lines.append(f"  {name}  launch  {own.key or 'nothing stated'}")
     return "".join(f"{line}\n" for line in lines)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, structs
 
 from presk.backends.cpu.layout.decisions import Form, Layout, Split
+from presk.backends.cpu.layout.launches import Fuse, LaunchLayout, Workers, by_name, by_site
 from presk.backends.cpu.layout.plan import Plan
 from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
@@ -41,12 +42,22 @@ class _Layout(Struct, forbid_unknown_fields=True):
     blocks: tuple[_Natural, _Natural, _Natural] | None = None
 
 
+class _LaunchLayout(Struct, forbid_unknown_fields=True):
+    fuse: Fuse | None = None
+    workers: Workers | None = None
+    rows: Annotated[int, Meta(ge=1, le=2**48)] | None = None
+    panels: bool | None = None
+    blocks: tuple[_Natural, _Natural, _Natural] | None = None
+    vector: _Natural | Literal["none"] | None = None
+
+
 class _PlanDocument(Struct, forbid_unknown_fields=True):
     """Layouts are read afterwards, so that a message can name their site."""
 
     realization: str | dict[str, Any]
     profile: str | None = None
     layout: dict[str, Any] = {}
+    launches: dict[str, Any] = {}
 
 
 def read_plan(spec: PlanSpec) -> Plan:
@@ -66,7 +77,15 @@ def read_plan(spec: PlanSpec) -> Plan:
         site: read_layout(each, f"{what}, in the layout of `{site}`")
         for site, each in record.layout.items()
     }
-    return Plan(file.read_realization(realization), layouts, record.profile)
+    launches = {
+        name: _read_launch_layout(each, f"{what}, in the launch of `{name}`")
+        for name, each in record.launches.items()
+    }
+    return Plan(file.read_realization(realization), layouts, record.profile, by_site(launches))
+
+
+def _read_launch_layout(value: Any, what: str) -> LaunchLayout:
+    return LaunchLayout(**structs.asdict(validate(value, _LaunchLayout, what, None)))
 
 
 def read_layout(value: Any, what: str = "the layout") -> Layout:
@@ -95,11 +114,13 @@ def layout_of_key(key: str) -> Layout:
 def as_json(plan: Plan) -> dict[str, Any]:
     """The object that a file holds. It needs no other file."""
     realization = plan.realization
+    launches = {name: layout.as_json() for name, layout in by_name(plan.launches).items()}
     is_uniform = realization == Realization(realization.default)
     return {
         "realization": realization.default.value if is_uniform else file.as_json(realization),
         **({} if plan.profile is None else {"profile": plan.profile}),
         "layout": {site: plan.layout[site].as_json() for site in sorted(plan.layout)},
+        **({"launches": launches} if launches else {}),
     }
 
 

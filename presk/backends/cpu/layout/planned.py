@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout, Split, require
+from presk.backends.cpu.layout.launches import LaunchLayouts
 from presk.backends.cpu.layout.plan import NestKind, Pattern, Planned
 from presk.backends.cpu.layout.rules import NARROWEST_VECTOR, Geometry, completed
 from presk.backends.cpu.limits import LIMITS
@@ -40,6 +41,7 @@ class Layouts:
     sites: Mapping[str, Planned] = field(default_factory=dict)
     vector_bytes: int = NARROWEST_VECTOR
     dims: Mapping[str, int] | None = None
+    launches: LaunchLayouts = field(default_factory=dict)
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from presk.backends.cpu.layout.decisions import Form, Layout, Split, require
+from presk.backends.cpu.layout.launches import NEST_BLOCKS, blocks_in, require_blocks
 from presk.backends.cpu.layout.plan import NestKind, Pattern
 from presk.backends.cpu.layout.rewrites import loop_axes
 from presk.diag.spelling import option
@@ -20,8 +21,6 @@ PLAIN_ORDERS = ("IJ", "JI")
 BLOCKED_ORDERS = tuple("".join(order) for order in permutations("IJK"))
 DEPTHS = (0, 1, 2)
 NARROWEST_VECTOR = 16
-# Rows, bytes of depth and columns. The first is the default, and each fits a product's workspace.
-_BLOCKS = ((96, 1536, 192), (48, 1024, 128), (96, 1024, 512), (192, 2048, 256))
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ class Geometry:
     @property
     def blocks(self) -> list[tuple[int, int, int]]:
         """The cache blocks that the packed form may have."""
-        size = self.dtype.arithmetic.size
-        return [(rows, depth // size, columns) for rows, depth, columns in _BLOCKS]
+        return blocks_in(self.dtype, NEST_BLOCKS)
 
 
 def completed(layout: Layout, nest: Geometry, vector_bytes: int) -> Layout:
@@ -63,8 +61,7 @@ def completed(layout: Layout, nest: Geometry, vector_bytes: int) -> Layout:
     is_exact = not nest.dtype.is_narrow
     running = f"keeps running values in the output, which {nest.dtype} would round"
     if form == "packed":
-        listed = ", ".join(str(list(each)) for each in nest.blocks)
-        require(layout.blocks in (None, *nest.blocks), 3, f"`blocks` is one of {listed}")
+        require_blocks(layout.blocks, nest.blocks)
         return replace(rest, blocks=layout.blocks or nest.blocks[0])
     if form == "tiled":
         tiled_layout = _tiled(layout, nest, nest.width(vector_bytes))

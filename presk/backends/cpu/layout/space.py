@@ -20,12 +20,12 @@ _UNBLOCKED: list[_Blocking] = [("none", order) for order in rules.PLAIN_ORDERS]
 _TILES = {
     "full": rules.TILES,
     "small": ((1, 8), (1, 16), (4, 8), (4, 16)),
-    "calib": ((1, 4), (1, 8), (2, 8), (2, 16), (4, 16)),
+    "calib": rules.TILES,
 }
 _BLOCKINGS: dict[Space, list[_Blocking]] = {
     "full": [*_UNBLOCKED, *product(rules.KBLOCKS, rules.BLOCKED_ORDERS)],
     "small": [*_UNBLOCKED, *product([128], ["IJK", "IKJ", "KIJ"])],
-    "calib": [*_UNBLOCKED, *product([32], ["IJK", "KIJ"]), *product([128], rules.BLOCKED_ORDERS)],
+    "calib": [*_UNBLOCKED, *product([32], ["IJK", "JKI", "KIJ"]), (128, "IKJ")],
 }
 
 
@@ -71,9 +71,8 @@ def _unsplit(nest: Geometry, which: Space, width: int, packed: bool) -> Iterator
         yield Layout()
         if kind is NestKind.SOFTMAX:
             yield Layout(passes=2)
-        elif kind is NestKind.CONTRACTION:
-            yield Layout("row-wise")
     if kind is NestKind.CONTRACTION:
+        yield Layout("row-wise")
         for tile, (kblock, order) in product(_TILES[which], _BLOCKINGS[which]):
             for lanes, pack in product(sorted({1, min(width, tile[1])}), (False, True)):
                 yield Layout("tiled", tile, kblock, order, lanes, pack=pack)

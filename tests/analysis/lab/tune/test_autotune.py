@@ -12,7 +12,7 @@ import pytest
 
 import presk
 import workbench as wb
-from presk.analysis.lab.tune import trials
+from presk.analysis.lab.tune import sweeper, trials
 from presk.analysis.lab.tune.reprice import with_members
 from presk.analysis.lab.tune.selection import fnv1a
 from presk.backends.cpu import planned
@@ -188,10 +188,11 @@ def test_processes_divide_the_bit_checks(cli, words):
 
 @pytest.mark.parametrize(("planned", "states"), [(0.5, True), (2.0, False)])
 def test_a_merge_is_given_up_only_if_the_whole_call_gains(tmp_path, monkeypatch, planned, states):
-    def run(self, layout, repeat=0, run=Points.run):
+    def run(self, layout, run=Points.run):
         seconds = 0.1 if layout.form == "row-wise" and layout.split == "none" else 0.3
-        return replace(run(self, layout), seconds=(seconds,) * repeat)
+        return replace(run(self, layout), seconds=seconds)
 
+    monkeypatch.setattr(sweeper, "timed_in_turns", lambda ran, n: [(x.seconds,) * n for x in ran])
     monkeypatch.setattr(Points, "run", run)
     monkeypatch.setattr(trials, "seconds_of", lambda x: planned if x.pipeline.options.plan else 1.0)
     program = presk.loads(

@@ -85,3 +85,22 @@ def test_the_packed_form_pays_for_whole_panels_but_only_for_its_rows(count):
 
     assert work(12, 32, 16) == work(12, 32, 9) == 2 * 12 * 32 * 16
     assert work(7, 32, 16) == 2 * 7 * 32 * 16
+
+
+def test_a_tile_waits_for_the_part_of_its_chain_that_the_next_does_not_hide(count):
+    cost = count("tiles")[1]
+    assert (cost.tile, cost.tiles) == ("f32+lanes4+4x16", 16 * 4)
+    assert cost.chain == 16 * 4 * 128 * 128 // (128 + 32)
+
+
+def test_a_cache_that_holds_every_operand_takes_in_nothing(count):
+    assert count("warm")[1].traffic == (81_920, 0, 0)
+
+
+def test_the_prebuilt_product_pays_for_its_vectors_and_for_a_copy_of_a_large_factor(count):
+    def work(*sizes):
+        return count("routines", sizes=sizes, form="packed")[1].work
+
+    # Nine columns are three vectors of four.
+    assert work(12, 32, 9) == 2 * 12 * 32 * 12
+    assert work(48, 128, 128) == 2 * 48 * 128 * 128 + 2 * 2 * 2 * 128 * 128

@@ -108,3 +108,21 @@ def test_the_caches_are_read_from_the_system_or_take_defaults(tmp_path, monkeypa
     found = this_machine(3, tmp_path)
     assert (found.l1, found.l2, found.l3) == (48 << 10, 2 << 20, 30 << 20)
     assert (found.l3_sharing, found.line, found.source) == (5, 128, "cpu5")
+
+
+def test_the_model_recovers_its_chains_starts_and_tiles_factors():
+    rng, samples = np.random.default_rng(0), []
+    factors = {"narrow": 0.8, "plain": 1.0, "wide": 1.25}
+    for number in range(300):
+        tile = list(factors)[number % 3]
+        work, chain, tiles = (int(x * 10 ** rng.uniform(-1, 0)) for x in (1e7, 1e5, 1e4))
+        inner = math.hypot(factors[tile] * work / 1e11, chain * 1e-9)
+        cost = Cost(work=work, bytes=0, traffic=(0, 0, 0), tile=tile, tiles=tiles, chain=chain)
+        samples.append(
+            Sample("", str(number), "f32+lanes8+w1", cost, LAUNCH + 3e-9 * tiles + inner)
+        )
+    model = fit(samples, Rules())
+    assert (model.step, model.start) == pytest.approx((1e-9, 3e-9), rel=0.05)
+    assert model.factors == pytest.approx(factors, rel=0.05)
+    # No sample reached a cache, and a kernel that does must still get a time of this world.
+    assert 1e9 < model.beta_mem < model.beta_l3 < model.beta_l2 < 1e12

@@ -7,10 +7,15 @@ and then so many random programs under random plans.
 import random
 import sys
 from dataclasses import replace
+from typing import get_args
 
 import presk
+from presk.analysis.lab.tune.moves import launched_sites, name_of
+from presk.backends.cpu.layout.launches import Fuse, LaunchLayout, Workers, by_site
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.space import baseline, space
+from presk.backends.cpu.planned_launches import blocks_of, takes_blocks
+from presk.backends.cpu.program import launches
 from presk.backends.cpu.toolchain import vector_bytes
 from presk.running.call.nests import nests_of
 from presk.running.call.options import make_options
@@ -109,7 +114,27 @@ def random_plan(pipeline, dims, rng):
     return Plan(pipeline.options.realization, chosen)
 
 
-def changed_leaves(pipeline, args, dims, rng, backend):
+def random_launches(pipeline, dims, rng):
+    """Any decisions for half of the stages, whether or not the tuner would try them."""
+    sites, named = launched_sites(pipeline, dims), {}
+    for launch, _ in launches(pipeline.host(dims).body):
+        for step in launch.steps:
+            if step.origins[0].site in sites and rng.random() < 0.5:
+                values = {
+                    "fuse": [None, None, *get_args(Fuse)],
+                    "workers": get_args(Workers),
+                    "rows": [1, 2, 3, 5, 16, 1000],
+                    "panels": [True, False],
+                    "vector": ["none", *range(len(step.extents))],
+                }
+                if takes_blocks(step):
+                    values["blocks"] = blocks_of(step)
+                chosen = {x: rng.choice(own) for x, own in values.items() if rng.random() < 0.6}
+                named[name_of(step)] = LaunchLayout(**chosen)
+    return Plan(pipeline.options.realization, launches=by_site(named))
+
+
+def changed_leaves(pipeline, args, dims, rng, backend, draw=random_plan):
     """The leaves of the result that a random plan changes."""
 
     def run(**options):
@@ -117,16 +142,16 @@ def changed_leaves(pipeline, args, dims, rng, backend):
         result = replace(pipeline, options=options).executable()(args, dims)
         return flatten(pipeline.entry.result, result)
 
-    plan = random_plan(pipeline, dims, rng)
+    plan = draw(pipeline, dims, rng)
     planned = run(backend=backend, plan=plan, merge=rng.random() < 0.8)
     pairs = zip(run(backend="kernel"), planned, strict=True)
     return [k for k, pair in enumerate(pairs) if not same_bits(*pair)]
 
 
-def random_program_changes(seed, backend):
+def random_program_changes(seed, backend, draw=random_plan):
     case = case_of(seed)
     rng = random.Random(f"plan {seed}")
-    return changed_leaves(case.pipeline("kernel"), case.args, case.dims, rng, backend)
+    return changed_leaves(case.pipeline("kernel"), case.args, case.dims, rng, backend, draw)
 
 
 def main(first, count):
@@ -139,6 +164,7 @@ def main(first, count):
             print(f"{entry} in {realize}: {len(layouts)} points agree", flush=True)
     for seed in range(first, first + count):
         assert not random_program_changes(seed, "native"), seed
+        assert not random_program_changes(seed, "native", random_launches), seed
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from presk.backends.cpu.layout import rewrites
 from presk.backends.cpu.layout.decisions import Layout, Split
 from presk.backends.cpu.layout.ir import For
 from presk.backends.cpu.layout.space import point_zero
-from presk.running.call.points import Points
+from presk.running.call.points import Points, timed_in_turns
 from tests.backends.cpu.layout.plans import (
     WORKERS,
     captured,
@@ -73,8 +73,8 @@ def test_point_zero_is_one_chain_of_fused_multiply_adds():
     expected = np.zeros((2, 8))
     for i, j, k in np.ndindex(2, 8, 9):
         expected[i, j] = float(Fraction(a[i, k]) * Fraction(b[k, j]) + Fraction(expected[i, j]))
-    ran = Points(nest, (a, b), WORKERS).run(point_zero(nest.geometry), repeat=2)
-    assert ran.output == expected.tobytes() and len(ran.seconds) == 2
+    ran = Points(nest, (a, b), WORKERS).run(point_zero(nest.geometry))
+    assert ran.output == expected.tobytes() and len(timed_in_turns([ran], 2)[0]) == 2
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def nests(source, entry, **dims):
 
 @pytest.mark.parametrize(
     ("which", "workers", "count"),
-    [("full", 10, 1333), ("full", 2, 800), ("small", 2, 106), ("calib", 2, 200)],
+    [("full", 10, 1333), ("full", 2, 800), ("small", 2, 106), ("calib", 2, 230)],
 )
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_the_size_of_a_large_products_space(which, workers, count, vector_bytes):
