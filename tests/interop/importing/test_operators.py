@@ -7,7 +7,7 @@ from torch.nn import functional
 import presk
 from presk.interop.importing.pytorch.exporting import decompositions, operator_of
 from tests.support import operator_samples
-from tests.support.importing import Of, agreeing
+from tests.support.importing import Of, agreeing, assert_close
 from tests.support.operator_chains import Chain
 from tests.support.operator_samples import check
 
@@ -170,3 +170,34 @@ def test_what_is_beyond_the_limits_is_refused_by_name():
 
     with pytest.raises(presk.PreskError, match=r"linalg_inv.*tanh.*lgamma"):
         presk.from_torch(Of(function), torch.randn(17, 17))
+
+
+def test_one_tensor_may_be_the_example_of_several_inputs():
+    x, *others = torch.randn(4, 3, 4).double()
+    model = torch.nn.MultiheadAttention(4, 2).double().eval()
+    program, params = presk.from_torch(model, (x, x, x), check=False)
+    ours = program.compile("forward", backend="kernel")(params, *others)
+    assert_close(ours[0], model(*others)[0], 1e-10)
+
+
+def test_a_triangle_of_reals_is_added_to_the_scores():
+    def function(q):
+        at = torch.arange(3)
+        return functional.scaled_dot_product_attention(q, q, q, (at[:, None] >= at).double())
+
+    agreeing(Of(function), (torch.randn(1, 2, 3, 4).double(),))
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_bytes_are_a_mask_in_a_subscript_and_never_wrap_around():
+    def masked(x):
+        y = x.clone()
+        y[1 - (x > 0).byte()] = 7
+        return y
+
+    x = torch.tensor([1.0, 2.0, -3.0])
+    program, params = presk.from_torch(Of(masked), x, check=False)
+    assert program.compile("forward", backend="kernel")(params, x).tolist() == [1, 2, 7]
+    for function in (lambda x: x - x.flip(0), lambda x: -(x > 0).byte()):
+        with pytest.raises(presk.PreskError, match="wrap around"):
+            presk.from_torch(Of(function), torch.tensor([1, 200], dtype=torch.uint8))

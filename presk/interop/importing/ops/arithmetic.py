@@ -192,7 +192,9 @@ def power(a: Operand, b: Operand) -> Tensor:
     x, y = tensor(a), tensor(b)
     dtype = max(x.dtype, y.dtype)
     if x.value is None and y.value in _POWERS:
-        return broadcast(formula(_POWERS[y.value], x, dtype), y)
+        is_fraction = y.value is not None and y.value < 0
+        real = formula(_POWERS[y.value], x, DType.FLOAT if is_fraction else dtype)
+        return broadcast(cast(real, dtype), y)
     result = _binary("{}^{}", np.power, x, y)
     # A real power is within a few units in the last place, and an integer is exact.
     return formula("round({})", result, dtype) if dtype is DType.INT else result

@@ -24,7 +24,9 @@ def causal_mask(queries: Size, keys: Size) -> Tensor:
 
 
 def is_causal_mask(mask: Tensor) -> bool:
-    return mask.node.parts[:1] == ("causal_mask(seq: ",) and mask.dims[-2:] == ((0,), (1,))
+    """Cast to reals, it is added to the scores, and hides none."""
+    is_triangle = mask.node.parts[:1] == ("causal_mask(seq: ",) and mask.dims[-2:] == ((0,), (1,))
+    return is_triangle and mask.dtype is DType.BOOL
 
 
 @aten("scaled_dot_product_attention")

@@ -50,7 +50,7 @@ def reduced(name: str, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Te
     if any(x.shape[d] == 0 for d in dims):
         value = {"sum": 0.0, "mean": math.nan, "minimum": math.inf}.get(name, -math.inf)
         x = literal(value, [1 if d in dims else n for d, n in enumerate(x.shape)], x.dtype)
-    x = layout.full(x, dims) if name == "logsumexp" else x
+    x = layout.full(cast(x, DType.FLOAT), dims) if name == "logsumexp" else x
     copies = product(f.length for d in dims for f in x.dims[d] if isinstance(f, Spread))
     if gone := sorted(x.axes_of(dims)):
         x, names = as_reals(x), [x.node.names[at] for at in gone]

@@ -10,16 +10,12 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from presk.diag import Code, PreskError
+from presk.diag.warning import warn
 from presk.interop.importing.ops import OPERATORS
-
-
-def _copy(x: torch.Tensor) -> torch.Tensor:
-    return x.clone()
-
-
-torch.library.custom_op("presk::stop_grad", _copy, mutates_args=()).register_fake(torch.empty_like)
+from presk.interop.importing.pytorch.cuts import mark_cuts, watching_gradients
 
 
 def operator_of(target: Any) -> Callable[..., Any] | None:
@@ -41,38 +37,30 @@ def exported(
     kwargs: Mapping[str, Any],
     dynamic_shapes: Any,
 ) -> ExportedProgram:
+    args, kwargs = _distinct(module, ((*args,), {**kwargs}))
     try:
         # In a caller's `no_grad`, that of the model would leave no trace.
         with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about PyTorch's own tracing.
-            program = torch.export.export(
-                module, (*args,), {**kwargs}, dynamic_shapes=dynamic_shapes
-            )
-            _mark_cuts(program.graph_module)
-            return program.run_decompositions(dict(decompositions()))
+            with watching_gradients() as remarks:
+                program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            remarks += mark_cuts(program.graph_module)
+            program = program.run_decompositions(dict(decompositions()))
     except Exception as error:  # The user's code runs here, and may raise anything.
         message = f"`torch.export` cannot trace the model: {type(error).__name__}"
         raise PreskError(Code.E9006, message, notes=[str(error).strip()]) from error
+    for remark in dict.fromkeys(remarks):
+        warn(remark)
+    return program
 
 
-def _mark_cuts(module: torch.fx.GraphModule) -> None:
-    """Decomposing forgets `detach` and `no_grad`, which a gradient must respect."""
-    for own in (x for x in module.modules() if isinstance(x, torch.fx.GraphModule)):
-        for node in list(filter(_is_cut, own.graph.nodes)):
-            readers = set(node.users)
-            with own.graph.inserting_after(node):
-                cut = own.graph.call_function(torch.ops.presk.stop_grad.default, (node,))
-            cut.meta = dict(node.meta)
-            node.replace_all_uses_with(cut, readers.__contains__)
-        own.recompile()
+def _distinct(module: torch.nn.Module, example: Any) -> Any:
+    """`torch.export` would read one input for all that are the same tensor in the example."""
+    seen = {id(x) for x in (*module.parameters(), *module.buffers())}
 
+    def own(x: torch.Tensor) -> torch.Tensor:
+        is_repeated = id(x) in seen
+        seen.add(id(x))
+        return x.detach().clone() if is_repeated else x
 
-def _is_cut(node: torch.fx.Node) -> bool:
-    value = node.meta.get("val")
-    if not (isinstance(value, torch.Tensor) and node.all_input_nodes):
-        return False
-    if not (value.is_floating_point() or value.is_complex()):
-        return False
-    maker = node.all_input_nodes[0]
-    is_frozen = "wrap_with_set_grad_enabled" in str(maker.target) and not maker.args[0]
-    return is_frozen or node.target is torch.ops.aten.detach.default
+    return pytree.tree_map_only(torch.Tensor, own, example)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import operator
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -14,8 +15,8 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from presk.interop.importing import layout, stored
-from presk.interop.importing.graph import Call, Dimension, Graph
-from presk.interop.importing.ops import arithmetic, complexes
+from presk.interop.importing.graph import Call, Dimension, Graph, Kind
+from presk.interop.importing.ops import arithmetic, complexes, lookup, scatter
 from presk.interop.importing.pytorch.exporting import operator_of
 from presk.interop.importing.pytorch.guards import narrow
 from presk.interop.importing.pytorch.scopes import Scopes, place_of
@@ -46,7 +47,10 @@ _ON_NUMBERS: dict[object, Callable[..., Tensor]] = {
     torch.sym_float: partial(arithmetic.cast, dtype=DType.FLOAT),
     torch.sym_sqrt: partial(arithmetic.formula, "sqrt({})"),
 }
+_INDEXING = (lookup.indexed, scatter.index_put)
 _WRAPPING = (torch.int8, torch.uint8, torch.int16, torch.uint16)
+_GROWING = ("add", "sub", "rsub", "mul", "neg", "pow")
+_PRODUCTS = ("matmul", "mm", "bmm", "addmm", "dot", "mv", "linear", "convolution")
 
 
 class _Unknown(Exception):
@@ -170,7 +174,9 @@ class Walk:
             _signature(function).bind(*args, **kwargs)
         except TypeError as error:
             raise Refusal(f"Presk lacks its form `{node.target}`: {error}") from None
-        if node.kwargs.get("dtype") in _WRAPPING and _may_wrap(args[0]):
+        if function in _INDEXING:
+            args = (args[0], [*map(_as_index, node.args[1], args[1])], *args[2:])
+        if _may_wrap(node, args):
             raise Refusal("Presk has no integers that wrap around")
         return self._as_expected(function(*args, **kwargs), expected)
 
@@ -207,8 +213,33 @@ def _is_complex(node: fx.Node) -> bool:
     return isinstance(value := node.meta.get("val"), torch.Tensor) and value.is_complex()
 
 
-def _may_wrap(x: object) -> bool:
-    return isinstance(x, Tensor) and x.dtype is not DType.BOOL
+def _as_index(node: fx.Node | None, at: Tensor | None) -> Tensor | None:
+    """Bytes in a subscript are a mask."""
+    is_mask = node is not None and node.meta["val"].dtype is torch.uint8
+    return arithmetic.cast(at, DType.BOOL) if at and is_mask else at
+
+
+def _may_wrap(node: fx.Node, args: Sequence[Any]) -> bool:
+    """Whether it casts to a narrow type of integers, or computes what that may not hold."""
+    if (dtype := getattr(node.meta.get("val"), "dtype", None)) not in _WRAPPING:
+        return False
+    if node.kwargs.get("dtype") in _WRAPPING:
+        return isinstance(args[0], Tensor) and args[0].dtype is not DType.BOOL
+    if (name := getattr(node.target, "__name__", "").partition(".")[0]) not in _GROWING:
+        return name in _PRODUCTS
+    # Of masks and numbers, as in `1 - mask.byte()`, every result can be tried.
+    each = [_possible(x) for x in args]
+    results = (node.target(*own, **node.kwargs) for own in itertools.product(*each))
+    limits = torch.iinfo(dtype)
+    return not (all(each) and all(limits.min <= x <= limits.max for x in results))
+
+
+def _possible(x: Any) -> list[Any]:
+    """The values of an operand, if they are few."""
+    if not isinstance(x, Tensor):
+        return [x] if isinstance(x, int) else []
+    is_mask = x.node.kind is Kind.MASK or x.node.truth
+    return [*torch.tensor([int(x.value)] if x.value is not None else [0, 1] * bool(is_mask))]
 
 
 _signature = cache(inspect.signature)
