@@ -256,7 +256,9 @@ class Walk:
             self._check_indices(node, inputs[0], inputs[1])
         if name in FOLDED and all(x is None or isinstance(x, Constant) for x in inputs):
             is_small = all(_is_small(shape) for _, shape in types)
-            if is_small and (results := folded(node, version, inputs, types[0][0])):  # type: ignore[arg-type]
+            results = folded(node, version, inputs, types[0][0]) if is_small else None  # type: ignore[arg-type]
+            # ONNX's evaluator slices as NumPy does, which its specification does not always.
+            if results and [[*x.shape] for x in results] == [shape for _, shape in types]:
                 return results
         if name in ROWS and (own := self._by_row(ROWS[name], node, inputs, defaults, types)):
             return own

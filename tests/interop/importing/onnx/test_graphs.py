@@ -171,3 +171,40 @@ def test_one_error_lists_all_that_is_refused_with_node_scope_and_reason(path):
         "`/blocks.3/part/Cast`: it rounds to `float8e4m3fn`",
     ):
         assert line in said
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (10, "Resize(x, s)"),
+        (13, 'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x,,s)'),
+        (13, 'Resize<nearest_mode = "round_prefer_ceil">(x,,s)'),
+    ],
+)
+def test_the_nearest_element_is_the_runtimes(path, opset, node):
+    node = node.replace(",,", ', "", ')
+    text = f"g (float[9, 14, 15] x) => (y) <float[3] s = {{0.6, 1.2, 2.2}}> {{ y = {node} }}"
+    agreeing(saved(path, text, opset), [normal(9, 14, 15)])
+
+
+def test_integers_stay_whole(path):
+    text = """g (int32[3] x) => (a, b) <int32 minus = {-1}> {
+      a = Pow(x, minus)  b = ReduceLogSumExp(x)
+    }"""
+    agreeing(saved(path, text, 15), [np.int32([2, 1, 3])])
+
+
+BACKWARDS = "<int64[2] t = {1, 2}, int64[1] a = {-9}, int64[1] b = {-99}, int64[1] c = {-1}>"
+
+
+@pytest.mark.parametrize(
+    ("opset", "graph", "said"),
+    [
+        (14, "(uint32[2] x) => (y) { y = Sub(x, x) }", "wrap around"),
+        (14, "(int64[2] x) => (y) { y = Cast<to = 13>(x) }", "wrap around"),
+        (6, "(float[1, 2, 2] x, float[2] s) => (y) { y = PRelu(x, s) }", "which axis"),
+        (14, f"() => (y) {BACKWARDS} {{ y = Slice(t, a, b, c, c) }}", "and not [1]"),
+    ],
+)
+def test_what_would_give_other_numbers_is_refused(path, opset, graph, said):
+    assert said in refusal(saved(path, f"g {graph}", opset))

@@ -58,7 +58,6 @@ onnx("Elu")(lambda x, *, alpha: functions.elu(x, alpha))
 onnx("Selu")(lambda x, *, alpha, gamma: functions.elu(x, alpha, gamma))
 onnx("HardSigmoid")(lambda x, *, alpha, beta: clamp(add(mul(alpha, x), beta), 0, 1))
 onnx("ThresholdedRelu")(lambda x, *, alpha: where(greater(x, alpha), x, 0))
-onnx("PRelu")(lambda x, slope: where(less(x, 0), mul(x, slope), x))
 onnx("Clip")(lambda x, min=None, max=None: clamp(x, min, max))
 
 _WRAPS = "Presk has no integers that wrap around"
@@ -68,8 +67,12 @@ def _is_narrow(elem: int) -> bool:
     return dtype_of(elem) is DType.INT and range_of(elem)[1] < WHOLE_NUMBERS
 
 
+def _is_unsigned(elem: int) -> bool:
+    return type_name(elem).startswith("uint")
+
+
 def _unwrapped(name: str, a: Tensor, b: Tensor, *, elem: int) -> Tensor:
-    if _is_narrow(elem):
+    if _is_narrow(elem) or (name == "sub" and _is_unsigned(elem)):
         raise Refusal(_WRAPS)
     result: Tensor = OPERATORS[name](a, b)
     return result
@@ -77,6 +80,13 @@ def _unwrapped(name: str, a: Tensor, b: Tensor, *, elem: int) -> Tensor:
 
 for _name in ("Add", "Sub", "Mul"):
     onnx(_name)(partial(_unwrapped, _name.lower()))
+
+
+@onnx("PRelu")
+def sloped(x: Tensor, slope: Tensor, *, version: int) -> Tensor:
+    if version < 7 and slope.shape not in ([], [1], x.shape):
+        raise Refusal("before opset 7, ONNX does not say which axis its slopes are for")
+    return where(less(x, 0), mul(x, slope), x)
 
 
 @onnx("Div")
@@ -108,9 +118,9 @@ def cast(x: Tensor, *, to: int, source: int, saturate: int = 1, round_mode: str 
     """The last two are for the types that it refuses."""
     if to != source and type_name(to).startswith(("float8", "float4")):
         raise Refusal(f"it rounds to `{type_name(to)}`", "formats belong to the realization")
-    if _is_narrow(to) and x.dtype is DType.INT:
+    if dtype_of(to) is x.dtype is DType.INT:
         (low, high), (least, most) = range_of(source), range_of(to)
-        if low < least or high > most:
+        if (_is_narrow(to) and (low < least or high > most)) or low < least == 0:
             raise Refusal(_WRAPS)
     return arithmetic.cast(x, dtype_of(to))
 

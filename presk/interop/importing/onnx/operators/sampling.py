@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,13 @@ from presk.interop.importing.sizes import TABLE, check_table, constant, quotient
 from presk.interop.importing.tensor import DType, Tensor
 from presk.types.polynomial import Size
 
+# A place so near to a half is one, but for the rounding of a scale such as 1.2.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at.astype(float) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at.astype(float) + 0.5 + _TIE),
 }
 
 
@@ -43,7 +45,9 @@ class _Filter:
     extrapolation_value: float = 0.0
 
     def places(self, old: int, new: int, scale: float, crop: Sequence[float]) -> Any:
-        k, how = np.arange(new, dtype=float), self.coordinate_transformation_mode
+        # As in ONNX Runtime, rounding to `f32` decides which element is the nearest: 6 / 1.2 is 5.
+        real: Any = np.float32 if self.mode == "nearest" else np.float64
+        k, how = np.arange(new, dtype=real), self.coordinate_transformation_mode
         centred = (k + 0.5) / scale - 0.5
         if how == "tf_crop_and_resize":
             return (crop[0] + (crop[1] - crop[0]) * (k / (new - 1) if new > 1 else k + 0.5)) * (
@@ -115,7 +119,10 @@ def resize(
             continue
         length = constant(old, "the length that it resizes")
         new = sizes[k] if sizes else math.floor(np.float32(length) * np.float32(scale))  # type: ignore[arg-type]
-        x = own.resized(x, d, new, scales[k] if scales else constant(new, "a size") / length, crop)
+        ratio = scales[k] if scales else constant(new, "a size") / length
+        # Opset 10 has no `nearest_mode`. Its runtime rounds up where it shrinks.
+        way = replace(own, nearest_mode="ceil") if version < 11 and ratio < 1 else own
+        x = way.resized(x, d, new, ratio, crop)
     return x
 
 
