@@ -41,7 +41,7 @@ from presk.running.call.numbers import MAX_THREADS, natural, one_of
 from presk.running.call.settings import path_of
 from presk.running.call.values import writer
 from presk.running.call.weights import Weights, load_weights
-from presk.running.serve.chat import SETTINGS_FILE
+from presk.running.serve.chat import SETTINGS_FILE, named_templates
 
 if TYPE_CHECKING:
     from presk.interop.export.gguf.architectures import Network
@@ -185,10 +185,10 @@ def _entries(source: Traced, network: Network) -> dict[str, Any]:
 
     stop = program.checked.serving.stop if program.checked.serving else ()
     first, padding = (next(iter(tokens(kind)), None) for kind in ("bos", "pad"))
-    template = settings.get("chat_template")
-    if not isinstance(template, str | None):
-        raise PreskError(Code.E9004, f"the `chat_template` of {SETTINGS_FILE} is not a text")
-    conventions = Conventions(first, padding, [*tokens("eos"), *stop], template)
+    templates = named_templates(settings, SETTINGS_FILE)
+    conventions = Conventions(
+        first, padding, [*tokens("eos"), *stop], *map(templates.get, ("default", "tool_use"))
+    )
     return vocabulary(tokenizer, network.vocabulary, conventions)
 
 

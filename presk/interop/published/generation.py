@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,18 +12,22 @@ from typing import Any
 from msgspec import Struct
 
 from presk.data.json_input import read_json, validate
-from presk.diag import Code
+from presk.diag import Code, PreskError
+from presk.diag.extras import import_extra
 from presk.interop.published import hub
 
 # The settings with which transformers chooses other tokens, and the values that change nothing.
 _NEUTRAL: dict[str, object] = {
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
+    "constraints": [],
+    "dola_layers": None,
     "encoder_no_repeat_ngram_size": 0,
     "encoder_repetition_penalty": 1,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
     "exponential_decay_length_penalty": None,
+    "force_words_ids": [],
     "forced_bos_token_id": None,
     "forced_eos_token_id": None,
     "guidance_scale": 1,
@@ -33,13 +38,17 @@ _NEUTRAL: dict[str, object] = {
     "num_beams": 1,
     "penalty_alpha": 0,
     "repetition_penalty": 1,
+    "return_timestamps": False,
     "sequence_bias": [],
     "stop_strings": [],
     "suppress_tokens": [],
     "temperature": 1,
+    "token_healing": False,
+    "top_h": None,
     "top_k": 0,
     "top_p": 1,
     "typical_p": 1,
+    "watermarking_config": None,
 }
 
 
@@ -61,6 +70,10 @@ class _Opening(Struct):
     forced_decoder_ids: list[tuple[int, int | None]] | None = None
     lang_to_id: dict[str, int] | None = None
     no_timestamps_token_id: int | None = None
+    # Either of these, which a fine-tuned Whisper often has, replaces the forced tokens.
+    language: str | None = None
+    task: str | None = None
+    task_to_id: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -126,9 +139,29 @@ def _start(opening: _Opening) -> tuple[range, ...]:
         return ()
     languages = sorted((opening.lang_to_id or {}).values())
     forced = [token for _, token in opening.forced_decoder_ids or [(1, None)] * bool(languages)]
+    if languages and (opening.language or opening.task):
+        forced = _language_and_task(opening)
     tokens = [first, *(forced or [opening.forced_bos_token_id])]
     if opening.no_timestamps_token_id not in (None, tokens[-1]):
         tokens.append(opening.no_timestamps_token_id)
     language = range(languages[0], languages[-1] + 1) if languages else None
     ranges = (language if token is None else range(token, token + 1) for token in tokens)
     return tuple(filter(None, ranges))
+
+
+def _language_and_task(opening: _Opening) -> list[int | None]:
+    """A language is its token's text, its code or its name."""
+    languages, tasks, token = opening.lang_to_id or {}, opening.task_to_id or {}, None
+    if name := (opening.language or "").lower():
+        whisper = "transformers.models.whisper.tokenization_whisper"
+        codes = import_extra(whisper, "transformers", "Whisper").TO_LANGUAGE_CODE
+        if (token := languages.get(name, languages.get(f"<|{codes.get(name, name)}|>"))) is None:
+            raise _unlisted("language", opening.language, "lang_to_id")
+    if opening.task and opening.task not in tasks:
+        raise _unlisted("task", opening.task, "task_to_id")
+    return [token, *(tasks[x] for x in [opening.task or "transcribe"] if x in tasks)]
+
+
+def _unlisted(setting: str, value: object, table: str) -> PreskError:
+    message = f"the model's `{setting}` is {json.dumps(value)}, which its `{table}` lacks"
+    return PreskError(Code.E9005, message)

@@ -12,13 +12,14 @@ from presk.data.sources import INDEX, SINGLE
 from presk.data.sources.safetensors import shard_homes
 from presk.diag import Code, PreskError
 from presk.diag.extras import import_extra
-from presk.running.serve.chat import SETTINGS_FILE, TEMPLATE_FILE
+from presk.running.serve.chat import SETTINGS_FILE, SPECIALS_FILE, TEMPLATE_FILE, TOOLS_FILE
 
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
 GENERATION = "generation_config.json"
 PREPROCESSOR = "preprocessor_config.json"
-_SMALL = (CONFIG, INDEX, TOKENIZER, GENERATION, PREPROCESSOR, SETTINGS_FILE, TEMPLATE_FILE)
+_OF_CHAT = (SETTINGS_FILE, SPECIALS_FILE, TEMPLATE_FILE, TOOLS_FILE)
+_SMALL = (CONFIG, INDEX, TOKENIZER, GENERATION, PREPROCESSOR, *_OF_CHAT)
 # Vocabularies, settings, templates, notices, and the later layers of a sentence-transformers model.
 _COMPANIONS = (
     *(f"*.{suffix}" for suffix in ("json", "txt", "model", "jinja", "md", "codes", "tiktoken")),

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 import presk
 from presk import PreskError
@@ -192,3 +192,20 @@ def test_a_sentence_piece_scores_by_its_merge_and_an_unknown_splitter_is_refused
     other.pre_tokenizer = pre_tokenizers.Sequence([split, other.pre_tokenizer])
     with pytest.raises(PreskError, match="splits a text in its own way"):
         vocabulary(other, 256, none)
+
+
+def test_a_tokenizer_that_treats_spaces_otherwise_is_refused_or_named():
+    none, vocab = Conventions(None, None, [], None), {"a": 0, "[UNK]": 1}
+    pieces = Tokenizer(models.BPE(vocab, [], byte_fallback=True))
+    pieces.pre_tokenizer = pre_tokenizers.Split(" ", "removed")
+    with pytest.raises(PreskError, match="prepares a text by Split"):
+        vocabulary(pieces, 2, none)
+    words = Tokenizer(models.WordPiece(vocab))
+    words.normalizer, words.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.Digits()
+    with pytest.raises(PreskError, match="splits a text in its own way"):
+        vocabulary(words, 2, none)
+    words.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    assert vocabulary(words, 2, none)["tokenizer.ggml.model"] == "bert"
+    (stripping := byte_tokenizer()).add_tokens([AddedToken("<end>", rstrip=True)])
+    with pytest.warns(UserWarning, match="spaces around `<end>`"):
+        vocabulary(stripping, 257, none)

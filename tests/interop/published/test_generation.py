@@ -9,9 +9,10 @@ import transformers
 
 import presk
 import presk.api.serving
-from presk.running.serve.chat import Template
+from presk.interop.published.generation import read_decoding
+from presk.running.serve.chat import Template, read_template
 from tests.support.architectures import tiny
-from tests.support.published import tiny_model
+from tests.support.published import byte_tokenizer, tiny_model
 from tests.support.refusals import assert_fails
 
 KERNEL = {"realize": "f32", "backend": "kernel"}
@@ -135,6 +136,27 @@ def test_a_fault_of_a_template_or_of_its_messages_is_named(text, messages, words
         Template(text, {}).prompt(messages)
 
 
+@pytest.mark.parametrize("in_files", [False, True])
+def test_tools_and_an_older_tokenizers_special_tokens_are_those_of_transformers(tmp_path, in_files):
+    texts = {"default": "{{ bos_token }}plain", "tool_use": "{{ bos_token }}{{ tools | tojson }}"}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=byte_tokenizer())
+    tokenizer.chat_template = texts
+    tokenizer.save_pretrained(tmp_path, save_jinja_files=in_files)
+    settings = json.loads((path := tmp_path / "tokenizer_config.json").read_text())
+    path.write_text(json.dumps({k: x for k, x in settings.items() if k != "added_tokens_decoder"}))
+    (tmp_path / "special_tokens_map.json").write_text('{"bos_token": {"content": "^"}}')
+    original, template = type(tokenizer).from_pretrained(tmp_path), read_template(tmp_path)
+    (pulled := tmp_path / "pulled").mkdir()
+    (pulled / path.name).write_bytes(template.as_settings())
+    assert read_template(pulled) == template
+    messages = [{"role": "user", "content": "Hi"}]
+    for tools in (None, [{"name": "é"}]):
+        wanted = original.apply_chat_template(messages, tools=tools, tokenize=False)
+        assert template.prompt(messages, {"tools": tools}) == wanted and wanted[0] == "^"
+    with pytest.raises(presk.PreskError, match="cannot set `add_generation_prompt`"):
+        template.prompt(messages, {"add_generation_prompt": False})
+
+
 def test_t5_encodes_once_and_translates_as_transformers_does(tmp_path, cli):
     model = tiny("T5ForConditionalGeneration", num_layers=1, num_decoder_layers=1)
     model.generation_config.decoder_start_token_id = 0
@@ -172,6 +194,20 @@ def test_whisper_finds_the_language_and_transcribes_as_transformers_does(tmp_pat
         whole = model.generate(torch.tensor(features), return_dict_in_generate=True, **settings)
         assert record["cached"]
         assert record["start"] + record["generated"] == whole.sequences[0].tolist()
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [{"language": "German"}, {"language": "fr", "task": "translate"}, {"language": "<|es|>"}],
+    ids=str,
+)
+def test_a_whisper_starts_with_the_language_and_task_that_it_states(tmp_path, stated):
+    model = tiny("WhisperForConditionalGeneration", num_mel_bins=4)
+    model.generation_config = transformers.GenerationConfig(**WHISPER, **stated)
+    (tmp_path / "generation_config.json").write_text(json.dumps(WHISPER | stated))
+    start = read_decoding(tmp_path, 101, has_source=True).start
+    whole = model.generate(torch.zeros(1, 4, 24), return_dict_in_generate=True, max_new_tokens=1)
+    assert [token for own in start for token in own] == whole.sequences[0, :-1].tolist()
 
 
 @pytest.mark.parametrize(

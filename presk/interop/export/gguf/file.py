@@ -13,6 +13,7 @@ import gguf
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from presk.data.elements import as_bytes
 from presk.data.listeners import Progress
 from presk.diag import PreskError
 from presk.interop.export.gguf.architectures import Network
@@ -56,9 +57,15 @@ def write_gguf(
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
+        assert writer.fout
+        (out,) = writer.fout
         results = pool.map(partial(_stored, rounding=rounding), tensors, types.values())
         for tensor, stored in zip(tensors, results, strict=True):
-            writer.write_tensor_data(stored if tensor.order is None else stored[tensor.order])
+            # The library's `write_tensor_data` leaves it to NumPy, which hides a full disk.
+            rows = stored if tensor.order is None else stored[tensor.order]
+            writer.write_padding(out, out.tell())
+            out.write(as_bytes(rows).data)
+            writer.write_padding(out, rows.nbytes)
             progress((done := done + tensor.values.size) / total)
 
 

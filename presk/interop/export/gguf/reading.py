@@ -16,6 +16,8 @@ from presk.interop.export.gguf.architectures import Network
 from presk.interop.export.gguf.blocks import Array
 from presk.interop.export.gguf.tensors import tensors_of
 
+TENSORS, ENTRIES = 2**16, 2**22
+
 
 class _Reader(gguf.GGUFReader):
     """The library reads on past the end, so a damaged count would keep it busy for ever."""
@@ -24,6 +26,27 @@ class _Reader(gguf.GGUFReader):
         if offset + np.dtype(dtype).itemsize * int(count) > len(self.data):
             raise ValueError(f"it ends after {len(self.data):,} bytes")
         return super()._get(offset, dtype, count, override_order)
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        """Arrays are passed over. The library would make objects for each of their elements."""
+        if raw_type != gguf.GGUFValueType.ARRAY:
+            return super()._get_field_parts(orig_offs, raw_type)
+        kind, count = self._get(orig_offs, np.uint32)[0], self._get(orig_offs + 4, np.uint64)[0]
+        if count > ENTRIES:
+            raise ValueError(f"an array has {count:,} entries; the limit is {ENTRIES:,}")
+        end, data = orig_offs + 12, self.data.data
+        if kind == gguf.GGUFValueType.STRING:
+            order: Any = self.endianess.name.lower()
+            for _ in range(count):
+                end += 8 + int.from_bytes(data[end : end + 8], order)
+        else:
+            end += int(count) * np.dtype(self.gguf_scalar_to_np[gguf.GGUFValueType(kind)]).itemsize
+        return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
+
+    def _build_tensor_info(self, offs: int, count: int) -> Any:
+        if count > TENSORS:
+            raise ValueError(f"it has {count:,} tensors; the limit is {TENSORS:,}")
+        return super()._build_tensor_info(offs, count)
 
 
 def read_gguf(

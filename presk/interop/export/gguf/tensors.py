@@ -56,13 +56,23 @@ def tensors_of(
         # A tied table may be published under the head's name alone.
         renamed = partial(replace, name="token_embd.weight", role="token_embd")
         tensors = [renamed(x) if x.role == "output" else x for x in tensors]
+    table = next((x.shape for x in tensors if x.role == "token_embd"), None)
+    layers = 1 + max((tensor.layer for tensor in tensors), default=0)
+    if (table, layers) != ((network.vocabulary, network.width), network.layers):
+        raise _misfit("number of layers, vocabulary or width")
     return sorted(tensors, key=lambda tensor: tensor.layer)
+
+
+def _misfit(what: str) -> PreskError:
+    return PreskError(Code.E9005, f"the model's configuration and weights differ in their {what}")
 
 
 def _of_parameters(
     network: Network, origins: Sequence[LeafSource], params: Mapping[str, Any]
 ) -> Iterator[Tensor]:
-    names = get_tensor_name_map(network.family, network.layers)
+    # The library lists every name of every layer that it is told of.
+    count = sum(len(origin.names) for origin in origins)
+    names = get_tensor_name_map(network.family, min(network.layers, count))
     for origin in origins:
         leaf = np.asarray(params[origin.path])
         for index, own in zip(np.ndindex(leaf.shape[: origin.depth]), origin.names, strict=True):
@@ -105,4 +115,6 @@ def _paired(count: int, role: str, network: Network) -> Array | None:
     if network.family is not MODEL_ARCH.LLAMA or role not in ("attn_q", "attn_k"):
         return None
     half = network.settings[Keys.Attention.KEY_LENGTH] // 2
+    if count != 2 * half * (network.heads if role == "attn_q" else network.key_heads):
+        raise _misfit("heads")
     return np.arange(count).reshape(-1, 2, half).swapaxes(1, 2).ravel()

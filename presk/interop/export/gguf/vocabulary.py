@@ -11,6 +11,8 @@ from typing import Any
 from gguf import Keys, TokenType
 
 from presk.diag import Code, PreskError
+from presk.diag.text import printable
+from presk.diag.warning import warn
 
 Json = Mapping[str, Any]
 
@@ -47,6 +49,7 @@ class Conventions:
     # The tokens that end a text or a turn, the usual one first.
     ends: Sequence[int]
     chat_template: str | None
+    tools_template: str | None = None
 
 
 def vocabulary(tokenizer: Any, size: int, conventions: Conventions) -> dict[str, Any]:
@@ -68,6 +71,13 @@ def vocabulary(tokenizer: Any, size: int, conventions: Conventions) -> dict[str,
             tokens[number], kinds[number] = text, kind
     if (unknown := numbers.get(model.get("unk_token"))) is not None and unknown < size:
         kinds[unknown] = TokenType.UNKNOWN if model.get("byte_fallback") else kinds[unknown]
+
+    fussy = [x for x in stated["added_tokens"] if x["lstrip"] or x["rstrip"] or x["single_word"]]
+    if fussy and model["type"] == "BPE":
+        warn(
+            f"the tokenizer looks at the spaces around `{printable(fussy[0]['content'])}`, and "
+            "llama.cpp does not, so a text that has it may get other tokens"
+        )
 
     if model["type"] == "WordPiece":
         entries = _word_pieces(stated, tokens, kinds)
@@ -134,13 +144,17 @@ def _splitting(step: Json) -> str | None:
 def _sentence_pieces(stated: Json, tokens: list[str], kinds: list[TokenType]) -> dict[str, Any]:
     """llama.cpp joins the pair that gives the best score, so an earlier merge scores higher."""
     steps = _steps(stated, "normalizer", "normalizers")
-    has_prefix = False
+    has_prefix = is_replaced = False
     for step in steps + _steps(stated, "pre_tokenizer", "pretokenizers"):
         match step:
-            case {"type": "Prepend"} | {"type": "Metaspace", "prepend_scheme": "first" | "always"}:
+            case {"type": "Prepend", "prepend": sign} if sign == _SPACE:
                 has_prefix = True
-            case {"type": "Metaspace"} | {"type": "Replace" | "Split", "pattern": {"String": " "}}:
-                pass
+            case {"type": "Metaspace", "replacement": sign} if sign == _SPACE:
+                has_prefix, is_replaced = has_prefix or step["prepend_scheme"] != "never", True
+            case {"type": "Replace", "pattern": {"String": " "}, "content": sign} if sign == _SPACE:
+                is_replaced = True
+            case {"type": "Split", "pattern": {"String": " "}} if is_replaced:
+                pass  # No space is left to split at.
             case _:
                 raise _refusal(f"prepares a text by {step['type']}")
     merges = stated["model"]["merges"]
@@ -162,6 +176,9 @@ def _word_pieces(stated: Json, tokens: list[str], kinds: list[TokenType]) -> dic
     normalizer, mark = stated["normalizer"] or {}, stated["model"]["continuing_subword_prefix"]
     if not normalizer.get("lowercase") or normalizer.get("strip_accents") is False:
         raise _refusal("keeps capitals or accents")
+    is_berts = (stated["pre_tokenizer"] or {}).get("type") == "BertPreTokenizer"
+    if not (is_berts and normalizer.get("handle_chinese_chars") and normalizer.get("clean_text")):
+        raise _refusal("splits a text in its own way")
 
     def spelled(text: str) -> str:
         return text.removeprefix(mark) if text.startswith(mark) else _SPACE + text
@@ -185,5 +202,6 @@ def _special(tokenizer: Any, conventions: Conventions, is_bert: bool) -> dict[st
         _KEYS.ADD_BOS: bool(before),
         _KEYS.ADD_EOS: bool(after),
         _KEYS.CHAT_TEMPLATE: conventions.chat_template,
+        _KEYS.CHAT_TEMPLATE_N.format(name="tool_use"): conventions.tools_template,
         **dict(zip((_KEYS.EOS_ID, _KEYS.EOT_ID, _KEYS.EOM_ID), ends, strict=False)),
     }
