@@ -1,6 +1,9 @@
 """An export reads a compressed file where it lies."""
 
 import json
+import random
+import subprocess
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import presk as api
 from presk.data.compressed import Axes, Scheme
 from tests.support.c_export import QUICK, build, native, output, presk, run
 from tests.support.compressed import compressed_llama, random_leaf
+from tests.support.fuzzing import examples
 
 INT8 = "int8-activations"
 # One leaf for the dots, one that a sum also reads, and one that only a loader can expand.
@@ -65,6 +69,63 @@ def test_a_file_that_does_not_fit_is_refused_by_name(library, tmp_path):
         files = path, folder / "conformance" / "inputs.psk.d", tmp_path / "out.psk.d"
         said = run(folder / "model", *files, code=1).stderr
         assert fault in str(said) and "w.psk.d" in str(said)
+
+
+def is_read_in_c(folder, path):
+    files = path, folder / "conformance" / "inputs.psk.d", path.with_name("out.psk.d")
+    done = subprocess.run([folder / "model", *files], capture_output=True)
+    assert done.returncode == 0 or (done.returncode == 1 and b"error[E9" in done.stderr), done
+    return done.returncode == 0
+
+
+def test_c_and_python_refuse_the_same_changed_files(library, tmp_path):
+    folder, program, draws = library[0], api.loads(MIXED), random.Random(0)
+    whole = (folder / "conformance" / "weights.psk.d").read_bytes()
+    starts = [whole.index(x.description) for x in mixed_weights(4).values()]
+    # The last leaf is only expanded, so the program expects nothing of its header.
+    places = [*range(starts[-1], starts[-1] + 256)]
+    others = [
+        *range(starts[0] + 256),
+        *range(starts[1], starts[1] + 256),
+        *range(0, len(whole), 64),
+    ]
+    verdicts = set()
+    for at in places + draws.choices(others, k=examples(150)):
+        changed = whole[at] ^ draws.choice([1, 1 << draws.randrange(8), draws.randrange(1, 256)])
+        (path := tmp_path / "w.psk.d").unlink(missing_ok=True)
+        path.write_bytes(whole[:at] + bytes([changed]) + whole[at + 1 :])
+        try:
+            is_read = bool(program.read_params("M", path))
+        except api.PreskError:
+            is_read = False
+        assert is_read_in_c(folder, path) == is_read, (at, changed, starts)
+        verdicts.add(is_read)
+    assert verdicts == {False, True}
+
+
+def test_c_knows_every_grid_and_rotation(tmp_path, library):
+    program = api.loads("module M { param w : ℝ[18, 256, 2]\n fn apply(x : ℝ[2]) = w + x }")
+    every = zip(
+        product(range(2, 9), ("even", "normal")), [1 << k % 9 for k in range(14)], strict=True
+    )
+    schemes = [Scheme(bits, 32, rotation, grid) for (bits, grid), rotation in every]
+    weights = {"w": random_leaf((18, 256, 2), Axes(1, (1,)), schemes)}
+    dense = {"w": np.asarray(weights["w"])}
+    program.compile("M.apply", realize="f32").export(tmp_path, params=dense, exact=False)
+    program.write_params("M", weights, tmp_path / "conformance" / "weights.psk.d")
+    run(*QUICK.command, "-O0", "main.c", "model.c", *library[1], "-o", "model", "-lm", cwd=tmp_path)
+    assert output(tmp_path) == native(tmp_path)
+
+
+def test_a_leaf_of_the_same_sizes_along_another_axis_is_refused(tmp_path, library):
+    text = "module M { param w : ℝ[i: 4, p: 4, q: 4]\n fn apply(x : ℝ[i: 4]) = ein[p, q](x * w) }"
+    program, path = api.loads(text), tmp_path / "other.psk.d"
+    own, other = ({"w": random_leaf((4, 4, 4), Axes(0, (d,)), [Scheme(4)])} for d in (0, 1))
+    program.compile("M.apply", realize=INT8).export(tmp_path, params=own, exact=False)
+    run(*QUICK.command, "-O0", "main.c", "model.c", *library[1], "-o", "model", "-lm", cwd=tmp_path)
+    for weights in (own, other):
+        program.write_params("M", weights, path)
+        assert is_read_in_c(tmp_path, path) == (weights is own)
 
 
 def test_an_export_for_dense_weights_expands_a_compressed_file(tmp_path):

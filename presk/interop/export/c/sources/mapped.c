@@ -1,5 +1,5 @@
 /* The compressed leaves of a weights file, which are mapped where they lie. */
-enum { COMPRESSED_CODE = 64, COMPRESSED_ALIGNMENT = 64, MOST_AXES = 32 };
+enum { COMPRESSED_CODE = 64, COMPRESSED_ALIGNMENT = 64, MOST_AXES = 32, MOST_MATRICES = 1 << 16 };
 
 /* A leaf's lengths, and how far apart its elements are along each axis. */
 typedef struct {
@@ -16,27 +16,60 @@ static leaf_shape shape_of(const char *name) {
     return shape;
 }
 
+/* Whether its levels are those of its grid. The normal ones, from 2 bits up, are known by a digest. */
+static int has_its_levels(const presk_matrix *m) {
+    static const uint64_t digests_of_normal[] = {0xc55ae97b17e54de0u, 0x3b1e0908b80dc668u, 0x2e436f993bf25324u,
+                                                 0x278ba3c49426313eu, 0x2e6a611d7da9b34du};
+    uint64_t digest = 0;
+    int is_even = 1;
+    for (int k = 0; k < 1 << PRESK_TABLE_BITS; k++) {
+        digest = digest * 257 + (uint8_t)m->levels[k];
+        is_even &= m->levels[k] == k % (1 << m->bits) - (1 << (m->bits - 1));
+    }
+    return m->grid && m->bits <= PRESK_TABLE_BITS ? digest == digests_of_normal[m->bits - 2] : is_even;
+}
+
+static int is_possible(const presk_matrix *m) {
+    if (m->bits < 2 || m->bits > 8 || m->group < PRESK_CHUNK || m->group > PRESK_LARGEST_GROUP || m->group % PRESK_CHUNK) return 0;
+    if (m->rotation < 1 || m->rotation > PRESK_LONGEST_RUN || m->rotation & (m->rotation - 1)) return 0;
+    if ((m->has_gains | m->grid) & ~1 || m->unused[0] | m->unused[1] | m->unused[2] | m->unused[3]) return 0;
+    /* Halving is exact, so neither the caller's rounding mode nor a library decides this. */
+    float norm = m->rotation & 0xAAA ? 0x1.6a09e6p-1f : 1;
+    for (int run = m->rotation; run >= 4; run /= 4) norm /= 2;
+    return m->norm == norm && has_its_levels(m);
+}
+
 /* The bytes that it takes, or 0 if a matrix is impossible or lies elsewhere than after the last. */
 static uint64_t compressed_bytes(const presk_compressed *leaf) {
     const presk_matrix *m = (const presk_matrix *)(leaf + 1);
     const int64_t depth = presk_padded(leaf->weights.depth), panels = presk_padded(leaf->weights.columns) / PRESK_PANEL;
     int64_t end = (int64_t)(sizeof *leaf + leaf->count * sizeof *m);
     for (uint64_t k = 0; k < leaf->count; k++, m++) {
-        if (m->bits < 2 || m->bits > 8 || m->group < PRESK_CHUNK || m->group > PRESK_LARGEST_GROUP || m->group % PRESK_CHUNK) return 0;
-        if (m->rotation < 1 || m->rotation > PRESK_LONGEST_RUN || m->rotation & (m->rotation - 1)) return 0;
-        if (leaf->weights.depth % m->rotation || m->start != end) return 0;
+        if (!is_possible(m) || leaf->weights.depth % m->rotation || m->start != end) return 0;
         end += (m->has_gains ? 2 * depth : 0) + panels * presk_bytes_before(m, depth);
     }
     return (uint64_t)end;
 }
 
+/* It asks of a leaf all that Presk does. */
 static int is_sound(const presk_compressed *leaf, uint64_t bytes, const leaf_shape *shape) {
-    if (bytes < sizeof *leaf || leaf->weights.dtype != PRESK_COMPRESSED || leaf->stacks >= (uint64_t)shape->rank) return 0;
+    if (bytes < sizeof *leaf || leaf->stacks >= (uint64_t)shape->rank) return 0;
+    const uint64_t axes = (uint64_t)1 << shape->rank, contracted = leaf->contracted, first = contracted & -contracted;
+    if (contracted >= axes || !(first >> leaf->stacks)) return 0;
+    presk_compressed wanted = {.weights = {.dtype = PRESK_COMPRESSED, .bits = 8, .transposed = contracted + first == axes},
+                               .stacks = leaf->stacks, .contracted = contracted};
     int64_t count = 1, columns = 1, depth = 1;
     for (int axis = 0; axis < shape->rank; axis++)
-        *(axis < (int)leaf->stacks ? &count : leaf->contracted >> axis & 1 ? &depth : &columns) *= shape->lengths[axis];
-    if (leaf->count != (uint64_t)count || leaf->weights.columns != columns || leaf->weights.depth != depth) return 0;
+        *(axis < (int)leaf->stacks ? &count : contracted >> axis & 1 ? &depth : &columns) *= shape->lengths[axis];
+    wanted.count = (uint64_t)count, wanted.weights.columns = columns, wanted.weights.depth = wanted.weights.group = depth;
+    if (memcmp(leaf, &wanted, sizeof wanted) || !count || !columns || !depth || count > MOST_MATRICES) return 0;
     return leaf->count < bytes / sizeof(presk_matrix) && compressed_bytes(leaf) == bytes;
+}
+
+/* Whether its depth lies wholly before its columns, or wholly after them. */
+static int is_plain(const presk_compressed *leaf) {
+    const uint64_t contracted = leaf->contracted >> leaf->stacks;
+    return leaf->weights.transposed || !(contracted & (contracted + 1));
 }
 
 static void unmap_bytes(const void *leaf, uint64_t bytes) {
@@ -77,7 +110,7 @@ static int64_t offset_along(const leaf_shape *shape, uint64_t axes, int64_t posi
 static void expand_leaf(const presk_compressed *leaf, const char *name, char *to, presk_dtype dtype) {
     const presk_weights *w = &leaf->weights;
     const leaf_shape shape = shape_of(name);
-    const uint64_t mode = presk_enter_float_mode(), contracted = leaf->contracted >> leaf->stacks << leaf->stacks;
+    const uint64_t mode = presk_enter_float_mode(), contracted = leaf->contracted;
     const int64_t size = (int64_t)presk_size_of(dtype);
     float values[PRESK_LONGEST_RUN];
     for (int64_t line = 0; line < (int64_t)leaf->count * w->columns; line++) {

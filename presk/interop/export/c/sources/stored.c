@@ -49,7 +49,8 @@ static int map_stored(presk_arena *arena, presk_file *file, const presk_stored *
     int failed = presk_map(file, &leaf);
     if (failed) return failed;
     const uint64_t bytes = file->compressed[number];
-    if (memcmp(leaf, &stored->panels, sizeof stored->panels) || (stored->form == PRESK_BOTH && bytes > stored->compressed))
+    const int has_its_axes = is_plain(leaf) && !memcmp(leaf, &stored->panels, sizeof stored->panels);
+    if (!has_its_axes || (stored->form == PRESK_BOTH && bytes > stored->compressed))
         failed = presk_fail(9005, "`%s` of %s is compressed otherwise than this program reads it", stored->path, file->path);
     held->data = (void *)leaf;
     if (!failed && stored->form == PRESK_MAPPED) return 0;
