@@ -166,7 +166,6 @@ def read_state(path: StrPath, run: Run) -> State:
         header = _read_fields(file, name)
         checksum = _check_contents(file, name, header)
         file.seek(_HEADER.size)
-        check_table_length(header.table_bytes, name)
         table = file.read(header.table_bytes)
         listed = shapes_of(run.tree) if header.version == 1 else parse_table(table, name)
         saved = listed if header.version > 2 else _with_moments(listed, run)
@@ -208,6 +207,7 @@ def _check_contents(file: BufferedReader, name: str, header: _Fields) -> bytes:
         raise PreskError(
             Code.E9003, f"{name} has {size} bytes, and its header says {covered + _CHECKSUM_BYTES}"
         )
+    check_table_length(header.table_bytes, name)
     file.seek(0)
     checksum = hashlib.sha256()
     for start in range(0, covered, BLOCK_BYTES):

@@ -6,7 +6,6 @@ The child has less memory than the contents would take, and the large files are 
 import io
 import json
 import math
-import os
 import struct
 import zipfile
 
@@ -16,28 +15,13 @@ import pytest
 from presk.data.container import read_header
 from presk.data.sources import open_source
 from presk.data.sources.safetensors import shard_homes
-from tests.support.capped import capped_python
+from tests.support.capped import capped_commands, sparse
 from tests.support.checkpoints import CONFIG, tiny_llama
 from tests.support.containers import container
 from tests.support.refusals import refused
 
 HEADER, SHARDS, TYPE, JSON = 100_000_000, 99_999, 2**20, 256 * 2**20
 IMPORT = "--program m.psk --model M -o out"
-# One process runs every command, since starting takes longer than all the refusals together.
-CHILD = """
-import json, sys
-from click.testing import CliRunner
-from presk.cli.main import main
-
-for command in json.load(sys.stdin):
-    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
-    print(json.dumps([result.exit_code, result.stderr]))
-"""
-
-
-def sparse(path, opening, size):
-    path.write_bytes(opening)
-    os.truncate(path, size)
 
 
 def safetensors(header):
@@ -133,11 +117,11 @@ ACCEPTED = ["data info terabyte.psk.d", "data pack --type Real[0] empty.npy -o e
 def ends(tmp_path_factory):
     lay_out(folder := tmp_path_factory.mktemp("limits"))
     commands = [*REFUSALS, *ACCEPTED]
-    done = capped_python("-c", CHILD, cwd=folder, megabytes=256, input=json.dumps(commands))
+    found = capped_commands(commands, cwd=folder, megabytes=256)
     assert not any([*folder.glob("out"), *folder.glob("pulled/*")])
     for path in folder.glob("*.*"):
         path.unlink()
-    return dict(zip(commands, map(json.loads, done.stdout.splitlines()), strict=True))
+    return found
 
 
 @pytest.mark.parametrize("command", REFUSALS)

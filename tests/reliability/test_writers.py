@@ -12,7 +12,6 @@ from unittest import mock
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from safetensors.numpy import save_file
 
 import presk
 import workbench as wb
@@ -22,6 +21,7 @@ from presk.backends.cpu import cache, toolchain
 from presk.cli.main import main
 from presk.interop.export.directory import write_export
 from tests.support import onnx_models
+from tests.support.checkpoints import write_gpt2
 from tests.support.compressed import COMPRESS, write_compressible
 from tests.support.faults import FAULTS, OUT, Disk, Writer, contents, litter, try_every_fault
 from tests.support.models import DROPPING, write_program
@@ -168,19 +168,6 @@ def grammar(version):
     return result
 
 
-def write_gpt2(folder, n):
-    shapes = {"wte.weight": (5, n), "wpe.weight": (4, n), "ln_f.weight": n, "ln_f.bias": n}
-    shapes |= {f"h.0.ln_{k}.{leaf}": n for k in (1, 2) for leaf in ("weight", "bias")}
-    dense = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
-    for name, (rows, columns) in dense.items():
-        shapes |= {f"h.0.{name}.weight": (rows * n, columns * n), f"h.0.{name}.bias": columns * n}
-    folder.mkdir()
-    tensors = {name: np.full(shape, n, np.float32) for name, shape in shapes.items()}
-    save_file(tensors, folder / "model.safetensors")
-    config = {"vocab_size": 5, "n_positions": 4, "n_embd": n, "n_layer": 1, "n_head": 1}
-    (folder / "config.json").write_text(json.dumps(config | {"model_type": "gpt2"}))
-
-
 def save_pretrained(n):
     with pytest.warns(UserWarning, match="no tokenizer"):
         params = presk.pretrained(f"gpt{n}").params
@@ -260,6 +247,7 @@ WRITERS = {
     "export scop": Writer(exported(f"{CALL} --const N={{}} --target c --mode scop"), points=6),
     "export trainer": Writer(exported("model.psk --target c --train --seed {}"), points=6),
     "export pytorch": Writer(exported("small.psk --target pytorch --const N={}"), points=6),
+    "export gguf": Writer(command("export worded{} --target gguf -o out/m.gguf"), points=12),
     "explain": Writer(command(f"explain {CALL} --const N={{}} --no-exact -o out"), points=2),
     "examples": Writer(examples, points=10),
     "fmt": Writer(laid_out),
@@ -294,6 +282,7 @@ def inputs(tmp_path_factory):
             profile["layout"]["u"] = n / 10
             Path(f"p{n}.json").write_text(json.dumps(profile))
             write_gpt2(Path(f"gpt{n}"), n)
+            write_gpt2(Path(f"worded{n}"), n, has_tokenizer=True)
             graph = f"g (float[{n}] x) => (y) {{ y = Mul(x, w) }}"
             onnx_models.saved(f"{n}.onnx", graph, weights={"w": (n,)})
             assert command("data pack {}.txt --type ℝ[4] -o x{}.psk.d")(n - 2)[0] == 0

@@ -1,11 +1,22 @@
 """A process whose memory and processor time are capped, so that a late refusal fails."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+# One process runs every command, since starting takes longer than all the refusals together.
+_COMMANDS = """
+import json, sys
+from click.testing import CliRunner
+from presk.cli.main import main
+
+for command in json.load(sys.stdin):
+    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    print(json.dumps([result.exit_code, result.stderr]))
+"""
 
 
 def capped_python(*args, cwd, megabytes=1024, seconds=5, input=None):
@@ -34,3 +45,14 @@ def capped_python(*args, cwd, megabytes=1024, seconds=5, input=None):
 def capped(*args, **options):
     """Runs the `presk` command in the same way."""
     return capped_python("-m", "presk", *args, **options)
+
+
+def capped_commands(commands, **options):
+    """Each one's exit code and what it said, from one such process."""
+    done = capped_python("-c", _COMMANDS, input=json.dumps([*commands]), **options)
+    return dict(zip(commands, map(json.loads, done.stdout.splitlines()), strict=True))
+
+
+def sparse(path, opening, size):
+    path.write_bytes(opening)
+    os.truncate(path, size)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 from safetensors.numpy import save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 CONFIG = {
     "model_type": "llama",
@@ -53,3 +54,22 @@ def tiny_llama(folder, shards=1):
         save_file({name: x for name, x in tensors.items() if homes[name] == shard}, folder / shard)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
     return tensors
+
+
+def write_gpt2(folder, n, *, has_tokenizer=False):
+    shapes = {"wte.weight": (5, n), "wpe.weight": (4, n), "ln_f.weight": n, "ln_f.bias": n}
+    shapes |= {f"h.0.ln_{k}.{leaf}": n for k in (1, 2) for leaf in ("weight", "bias")}
+    dense = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
+    for name, (rows, columns) in dense.items():
+        shapes |= {f"h.0.{name}.weight": (rows * n, columns * n), f"h.0.{name}.bias": columns * n}
+    folder.mkdir()
+    tensors = {name: np.full(shape, n, np.float32) for name, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    config = {"vocab_size": 5, "n_positions": 4, "n_embd": n, "n_layer": 1, "n_head": 1}
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "gpt2"}))
+    if has_tokenizer:
+        tokenizer = Tokenizer(
+            models.BPE({x: k for k, x in enumerate([*"abcd", "ab"])}, [("a", "b")])
+        )
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.save(str(folder / "tokenizer.json"))

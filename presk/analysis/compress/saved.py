@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -38,6 +39,11 @@ def digest(parts: Iterable[Any]) -> str:
     return total.hexdigest()[:32]
 
 
+def _forms(arrays: Iterable[Any]) -> str:
+    """An archive has a checksum for each array, and none that shows a lost one."""
+    return repr([(x.dtype.str, x.shape) for x in map(np.asarray, arrays)])
+
+
 class Saved:
     """Lists of arrays, by name. Without a folder nothing is kept."""
 
@@ -47,12 +53,13 @@ class Saved:
     def load(self, name: str) -> list[NDArray[Any]] | None:
         if self._folder is None or not (path := self._folder / f"{name}.npz").exists():
             return None
-        try:
+        with suppress(OSError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error):
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                return [archive[key] for key in archive.files]
-        except (OSError, ValueError, EOFError, NotImplementedError, BadZipFile):
-            warn(f"{path} is damaged, so its work is done again")
-            return None
+                *arrays, forms = (archive[key] for key in archive.files)
+            if str(forms) == _forms(arrays):
+                return arrays
+        warn(f"{path} is damaged, so its work is done again")
+        return None
 
     def restore(self, name: str, state: Sequence[NDArray[Any]]) -> None:
         """Overwrites the arrays with those that were saved, if any were."""
@@ -63,7 +70,7 @@ class Saved:
     def save(self, name: str, arrays: Sequence[Any]) -> None:
         if self._folder is not None:
             with atomic_write(self._folder / f"{name}.npz") as file:
-                np.savez(file, *arrays)
+                np.savez(file, *arrays, _forms(arrays))
 
     def checkpoint(self, name: str, arrays: Sequence[Any], *, is_last: bool) -> None:
         """Saves the last state of some work, and the others now and then."""
