@@ -46,7 +46,7 @@ lab: .venv/.lab .venv/.kernels
 # llama.cpp takes long to build, so the tables that do without it come first.
 bench: .venv/.bench .venv/.kernels
 	$(BIN)/python -m benchmarks models operations products resident starting editing overheads
-	for name in named formats breadth ways battery vision research optimizers imported exported exported_training replicas explaining memory diagrams keystrokes growth; do \
+	for name in named formats breadth ways battery vision research optimizers imported exported exported_training replicas explaining memory diagrams keystrokes marks growth; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 	$(BIN)/python -m benchmarks.planning build/planning
 	$(MAKE) .venv/.llama

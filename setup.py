@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("cython_kernels")
@@ -62,6 +62,12 @@ class PortableBuild(build_ext):
         super().build_extensions()
 
 
+class WithDataFiles(Distribution):
+    def has_data(self) -> bool:
+        """By this name, which setuptools lacks, an editable install asks for the data files."""
+        return self.has_data_files()
+
+
 def extension(source: Path) -> Extension:
     """A module, with the C files of the folder that has its name."""
     return Extension(
@@ -77,6 +83,7 @@ def extension(source: Path) -> Extension:
 
 
 setup(
+    distclass=WithDataFiles,
     cmdclass={"build_ext": PortableBuild},
     # pip fetches these for the build alone.
     setup_requires=[] if COMPILER else ["ziglang"],

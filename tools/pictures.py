@@ -10,6 +10,7 @@ from playwright.sync_api import Page, sync_playwright
 
 import presk
 import workbench as wb
+from tests.browser.editor import Editor
 from tests.browser.guard import chromium
 from tests.browser.lab import Jupyter, running
 
@@ -34,6 +35,29 @@ fn = gpt.compile("GPT.apply", {{"B": 2, "T": 16}}, realize="bf16", backend="kern
 θ["layers.contract.bias"][2] -= 100
 shares = wb.errors(fn, θ, text, cures=0).df.groupby("path")["share"].sum()
 wb.network(fn, color=shares, box="layers").widget()"""
+
+CELL = """%%presk net D=64
+const D = 8
+dim B
+
+-- Each output takes a share of the input.
+module Gate {
+  param w : ℝ[D, out: D]  init = xavier_uniform
+
+  fn apply(x : ℝ[batch: B, model: D]) -> ℝ[batch: B, out: D] =
+    let mixed = x · w
+    mixed * softmax(axis ot, mixed)
+}"""
+
+
+def _editor(jupyter: Jupyter) -> None:
+    jupyter.page.set_viewport_size({"width": 1200, "height": 600})
+    cell = jupyter.notebook(CELL, kernel=False).cells.first
+    editor = Editor(cell)
+    editor.errors.wait_for()
+    editor.point("axis o‸t")
+    editor.card.wait_for()
+    cell.screenshot(path=IMAGES / "editor.png")
 
 
 def _page(page: Page, folder: Path) -> None:
@@ -70,6 +94,7 @@ def main() -> None:
         with TemporaryDirectory() as folder, running(browser, Path(folder)) as jupyter:
             _widget(jupyter)
             _diagram(jupyter)
+            _editor(jupyter)
 
     llama = presk.load(EXAMPLES / "llama.psk", LLAMA_8B)
     forward = llama.compile("Llama.apply", dims={"B": 1, "T": 2048}, realize="bf16")
