@@ -3,8 +3,11 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
+import presk
+from presk.api.explanation import explain_call
 from tests.browser.guard import chromium, guarded_page
 from tests.browser.lab import running
+from tests.browser.pages import DIMS, GPT, saved
 from tests.support.tools import need
 
 PRELUDE = "%reset -f\n%reload_ext workbench\nimport numpy as np, presk, workbench as wb"
@@ -29,6 +32,16 @@ def page(browser):
     with guarded_page(browser) as (opened, problems):
         yield opened
     assert not problems
+
+
+@pytest.fixture(scope="package")
+def found():
+    return explain_call(presk.load(GPT).compile("loss_grad", DIMS, realize="bf16"), exact=False)
+
+
+@pytest.fixture(scope="package")
+def address(found, tmp_path_factory):
+    return saved(found, tmp_path_factory.mktemp("page"))
 
 
 @pytest.fixture(scope="package")

@@ -6,35 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 import presk
-from presk.api.explanation import explain_call, offline_page
+from presk.api.explanation import explain_call
 from tests.browser.diagrams import card, comes_into_sight
-from tests.support.models import DROPPING, EXAMPLES
-
-DIMS = {"B": 2, "T": 8}
-SOURCE = (EXAMPLES / "gpt.psk").read_text("utf-8").split("\n")
-
-
-def line_of(text):
-    return next(number for number, line in enumerate(SOURCE, 1) if text in line)
-
-
-SOFTMAX = line_of("let shares")
-
-
-def saved(found, folder):
-    (folder / "explain.html").write_text(offline_page(found), "utf-8")
-    return (folder / "explain.html").as_uri()
-
-
-@pytest.fixture(scope="module")
-def found():
-    fn = presk.load(EXAMPLES / "gpt.psk").compile("loss_grad", DIMS, realize="bf16")
-    return explain_call(fn, exact=False)
-
-
-@pytest.fixture(scope="module")
-def address(found, tmp_path_factory):
-    return saved(found, tmp_path_factory.mktemp("page"))
+from tests.browser.pages import SOFTMAX, line_of, saved
+from tests.support.models import DROPPING
 
 
 def view(page):

@@ -7,30 +7,16 @@ from presk.analysis.explain.memory import call_memory
 from presk.analysis.explain.memory.owners import held_by_nodes
 from presk.analysis.explain.memory.survey import survey_call
 from presk.analysis.explain.network.build import build_network
-from presk.api.explanation import explain_call, offline_page
+from presk.api.explanation import explain_call
 from presk.diag.quantities import amount
+from tests.browser.pages import SOFTMAX, line_of, saved
 from tests.browser.visitors import Chromium, firefox_in
-from tests.support.models import EXAMPLES
 from tests.support.tools import need
 from tests.support.typesetting import AWKWARD
 
-DIMS = {"B": 2, "T": 8}
-SOURCE = (EXAMPLES / "gpt.psk").read_text("utf-8").split("\n")
 LAYER = "loss.logits.GPT.apply.layers[*]"
 IS_SEEN = """(({ left, top, width, height }) => x.contains(
   document.elementFromPoint(left + width / 2, top + height / 2)))(x.getBoundingClientRect())"""
-
-
-def line_of(text):
-    return next(number for number, line in enumerate(SOURCE, 1) if text in line)
-
-
-SOFTMAX = line_of("let shares")
-
-
-def saved(found, folder):
-    (folder / "explain.html").write_text(offline_page(found), "utf-8")
-    return (folder / "explain.html").as_uri()
 
 
 @pytest.fixture(scope="module")
@@ -49,17 +35,6 @@ def you(request):
     firefox.begin()
     yield firefox
     assert not firefox.errors()
-
-
-@pytest.fixture(scope="module")
-def found():
-    fn = presk.load(EXAMPLES / "gpt.psk").compile("loss_grad", DIMS, realize="bf16")
-    return explain_call(fn, exact=False)
-
-
-@pytest.fixture(scope="module")
-def address(found, tmp_path_factory):
-    return saved(found, tmp_path_factory.mktemp("page"))
 
 
 def node_of(found, path, label):
@@ -139,6 +114,7 @@ def test_a_node_shows_its_own_call_and_a_box_its_parts(you, address, found):
     you.goto(f"{address}#tab=network&node={weight.id}")
     assert tiles(you) == {"Type": "bf16", "Parameters": "3.54 M", "Size": "7.08 MB"}
     assert you.each('[data-part="Type"] .pick', "x.textContent") == [f"{weight.label} : bf16"]
+    assert you.each("#trace section", "x.dataset.part") == ["Type"]
 
 
 def test_sliders_take_typed_values_and_a_limit_and_the_panel_follows(you, address, found):
@@ -199,6 +175,30 @@ def test_the_report_is_typeset_and_back_and_reload_keep_the_place(you, address):
     you.forward()
     assert scrolled() == later
     assert you.each('[aria-current="true"]', "x.dataset.section") == ["12"]
+
+
+def test_the_diagram_answers_clicks_and_a_search_and_keeps_its_place(you, address, found):
+    def view():
+        zoom = "x.querySelector('.pd-plane').style.transform"
+        return you.each(
+            ".pd-canvas", f"[Math.round(x.scrollLeft), Math.round(x.scrollTop), {zoom}]"
+        )
+
+    logits = node_of(found, "loss.logits", "logits")
+    you.goto(f"{address}#tab=network")
+    you.click(f'.pd-card[data-node="{logits.id}"]')
+    assert you.each('.pd-card[aria-selected="true"]', "x.ariaExpanded") == ["true"]
+    assert you.each('[data-name="Operations"]', "Number(x.dataset.number)") == [logits.work]
+    you.enter(".pd input", "softmax")
+    you.wait("document.querySelector('#trace h2').textContent.includes('softmax')")
+    you.click('[aria-label="Zoom in"]')
+    place = view()
+    assert place[0][1] > 0
+    you.click("#tab-report")
+    for step in (you.back, you.reload):
+        step()
+        assert view() == place
+        assert "softmax" in you.text('.pd-card[aria-selected="true"]')
 
 
 def test_the_keyboard_reaches_lines_and_stages(you, address):

@@ -111,9 +111,11 @@ class Ledger:
         tiles = (
             Tile("Type", ", ".join(dict.fromkeys(x.dtype for x in nodes))),
             Tile("Parameters", scaled(count), _of_all(count, self.network.root.params), count),
-            Tile("Size", amount(size), "throughout the call", size),
+            Tile("Size", amount(size), "as stored", size),
         )
-        return Figures(tiles, nodes=tuple(x.id for x in nodes))
+        layered = (box for x in nodes for box in self.network.around(x) if box.path.endswith("]"))
+        scope = "Summed over all layers." if any(layered) else ""
+        return Figures(tiles, scope, nodes=tuple(x.id for x in nodes))
 
     def steps_of(self, node: Node) -> list[Launched]:
         """Those that compute the node itself."""
@@ -150,7 +152,7 @@ class Ledger:
         inside = {x.node for x in listed}
         outermost = [nodes[k] for k in sorted(inside) if nodes[k].parent not in inside]
         shown = tuple(sorted({*(x.id for x in outermost), *(operations[k].node for k in own)}))
-        scope = _scope(self.network, outermost)
+        scope = _scope(self.network, outermost, work)
         return Figures(tuple(tiles), scope, work, seconds, held, buffers, idle, shown)
 
     def _of_steps(self, numbers: set[int]) -> Figures:
@@ -167,7 +169,7 @@ class Ledger:
         return sum(self.steps[k].seconds or 0.0 for k in sorted(steps))
 
 
-def _scope(network: Network, nodes: Sequence[Node]) -> str:
+def _scope(network: Network, nodes: Sequence[Node], work: int) -> str:
     """A diagram's card has the figures of one run in one call, and these may cover many."""
     paths = {network.nodes[x.parent].path for x in nodes if x.parent is not None}
     runs = {node.runs for node in nodes}
@@ -175,7 +177,11 @@ def _scope(network: Network, nodes: Sequence[Node]) -> str:
         return f"Summed over the {len(paths):,} places that call it, and all their runs."
     if runs == {1}:
         return ""
-    return f"Summed over {counted(max(runs), 'run') if len(runs) == 1 else 'all its runs'}."
+    if len(runs) > 1 or not (count := max(runs)):
+        return "Summed over all its runs."
+    return (
+        f"Summed over {count:,} runs" + f" of {scaled(work / count)} operations" * bool(work) + "."
+    )
 
 
 def _of_all(part: float, whole: float) -> str:

@@ -152,9 +152,9 @@ function heading() {
     return [title(`${record.sources[file].path}, line ${line}`), text];
   }
   if (state.node !== null) {
-    const { kind, title: name, label, path, type } = nodes[state.node];
-    const facts = [kind === "param" ? label : path, type].filter(Boolean).join(" : ");
-    return [title(name), h("pre", { class: "chosen" }, facts)];
+    const { kind, title: name, label, path } = nodes[state.node];
+    const where = kind === "param" ? label : path;
+    return [title(name), where && h("pre", { class: "chosen" }, where)];
   }
   const { stage, key, label } = elements.get(state.element);
   return [title(`${stages.get(stage).title}: ${key}`), h("pre", { class: "chosen" }, label)];
@@ -201,6 +201,9 @@ function parts(counted) {
   const isDecided = (site) => site.facts.kind === "decision";
   const sites = typedSites().sort((a, b) => isDecided(b) - isDecided(a));
   const alike = grouped(sites, (site) => `${site.facts.type} ${site.summary}`);
+  // The other stages know only the whole tree, and would speak of other parameters.
+  if (elements.get(state.element)?.facts.parameter)
+    return [tiles(counted), part("Type", [...alike.values()], typed)];
   const rewritten = trace.of("opt").filter((binding) => binding.facts.rule);
   const stopped = [...closure(trace.selected, "children")].filter(
     ({ ends, stage, facts }) =>
