@@ -61,7 +61,7 @@ class Versus(View):
         times.set_xlabel(f"{state['metric'].removesuffix('_ns').replace('_', ' ')}, ms")
         times.set_yticks(range(len(comparison.times)), map(style.literal, comparison.times))
         times.set_ylim(len(comparison.times) - 0.5, -0.5)
-        figure.legend(loc="outside upper center", ncols=len(self.systems), frameon=False)
+        figure.legend(loc="outside upper center", ncols=len(self.systems))
 
     def _draw_times(self, axes: Axes, comparison: Comparison) -> None:
         for series, system in enumerate(self.systems):

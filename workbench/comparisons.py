@@ -28,7 +28,8 @@ from presk.api.documents import table
 from presk.api.options import Dims
 from presk.api.subjects import with_dims
 from workbench import style, tables
-from workbench.documents import folded, inline, listing, remark, table_html
+from workbench.documents import folded, heading, inline, listing, remark, table_html
+from workbench.paths import shortened, within, wrapper
 from workbench.reports import add_source
 from workbench.requests import at_dims, inputs_named
 from workbench.status import COMPILING, meter
@@ -100,7 +101,7 @@ class Compare(View):
             source = fn.program.checked.source
             add_source(sources, source.name, source.text)
             file = Path(source.name).name
-            self._named.append(f"{name} is `{fn.entry.name}` of {file} at {side.options}.")
+            self._named.append(f"{name} is `{fn.entry.name}` of {file}: {side.options}.")
         self._basis = " ".join([*report.a.missing, *report.b.missing, caption])
         super().__init__(
             df.astype({x: float for x in columns if not x.startswith("dtype")}),
@@ -140,9 +141,11 @@ class Compare(View):
         box = 0.35 / height, 1 - 0.75 / height
         labels = figure.add_axes((0.01, box[0], 0.33, box[1]), ylim=(len(rows) - 0.5, -0.5))
         labels.set_axis_off()
-        labels.text(0, -0.7, "Path and types", size=10, weight="bold", color=style.INK)
+        start = wrapper(self.df["path"])
+        title = style.literal(shortened(f"Path{within(start)}", LABEL_CHARACTERS))
+        labels.text(0, -0.7, title, size=10, weight="bold", color=style.INK)
         for k, (path, old, new) in enumerate(rows[["path", "dtype_a", "dtype_b"]].to_numpy()):
-            name = path if len(path) <= LABEL_CHARACTERS else "…" + path[1 - LABEL_CHARACTERS :]
+            name = shortened(path.removeprefix(start), LABEL_CHARACTERS)
             labels.text(0, k - 0.02, style.literal(name or self._entry), size=9.5, c=style.INK)
             types = old if old == new else f"{old or 'none'} → {new or 'none'}"
             labels.text(
@@ -152,7 +155,7 @@ class Compare(View):
         for place, panel in enumerate(self._panels):
             self._bars(figure, (0.3 + place * width, box[0], width - 0.015, box[1]), panel, rows)
         keys = [Patch(color=color, label=name) for name, color in COLORS.items()]
-        figure.legend(handles=keys, loc="lower right", ncols=2, frameon=False, fontsize=9)
+        figure.legend(handles=keys, loc="lower right", ncols=2)
         if rest > 0:
             order = RUN if state["by"] == RUN else f"the change in {state['by']}"
             cut = f"{BARS} of {BARS + rest} paths, by {order}; .df has them all."
@@ -212,8 +215,7 @@ class Compare(View):
 
     def html(self) -> str:
         data = folded(f"Data: {len(self.df):,} paths", tables.as_html(self.df))
-        heading = f"<div><b>{inline(self.title)}</b></div>"
-        return f"{heading}{self.picture_html()}{data}{remark(self._basis)}"
+        return f"{heading(self.title)}{self.picture_html()}{data}{remark(self._basis)}"
 
     def text(self) -> str:
         lines = (f"{what:<15}{a:>12}{b:>12}  {change}" for what, a, b, change in self._totals())

@@ -17,6 +17,7 @@ from presk.api.formats import Cost
 from presk.api.options import Dims
 from presk.api.subjects import call_of, with_dims
 from workbench import style, tables
+from workbench.paths import within, wrapper
 from workbench.requests import at_dims, inputs_named
 from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
@@ -27,6 +28,8 @@ MEANINGS = {
     "error": "the error of its output",
 }
 LABELS = 36
+# Labels that need more than these side by side stand upright.
+ROW_CHARACTERS = 90
 # How far below the least of the results' errors the picture goes.
 DEPTH = 300
 
@@ -78,7 +81,7 @@ class FormatView(View):
         return (Choice("by", list(MEANINGS)),)
 
     def picture_html(self, **state: Any) -> str:
-        return super().picture_html(**state) + tables.as_html(self.totals)
+        return super().picture_html(**state) + tables.as_summary(self.totals.reset_index())
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         table, whole = self.table(state["by"]), self.totals["error"]
@@ -91,16 +94,24 @@ class FormatView(View):
             _line(by_layer, table[name], limits, label=style.literal(name), **looks)
             _line(total, whole.where(whole.index == name), limits, markersize=12, **looks)
         step = math.ceil(len(table) / LABELS)
-        for axes, names in ((by_layer, table.index[::step]), (total, whole.index)):
+        start = wrapper(table.index)
+        layers = [name.removeprefix(start) for name in table.index[::step]]
+        for axes, names in ((by_layer, layers), (total, list(whole.index))):
             places = range(0, len(table), step) if axes is by_layer else range(len(names))
-            style.tidy(axes).set_xticks(places, map(style.literal, names), rotation=90, fontsize=8)
+            fits = axes is by_layer and len(names) * max(map(len, names)) <= ROW_CHARACTERS
+            labels = list(map(style.literal, names))
+            style.tidy(axes).set_xticks(places, labels, rotation=0 if fits else 90, fontsize=8)
         by_layer.set(yscale="log", ylim=(limits[0] / 1.5, 1.5 * limits[1]))
-        by_layer.set_title(f"Each layer: {MEANINGS[state['by']]}", fontsize=9, loc="left")
-        by_layer.set_ylabel("relative error", fontsize=9)
-        total.set_title("The result", fontsize=9, loc="left")
+        by_layer.set_title(style.literal(f"Each layer{within(start)}: {MEANINGS[state['by']]}"))
+        by_layer.set_ylabel("relative error")
+        total.set_title("The result")
         total.set_xlim(-0.7, len(whole) - 0.3)
-        handles, labels = by_layer.get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside upper left", ncols=6, frameon=False, fontsize=9)
+        figure.legend(
+            *by_layer.get_legend_handles_labels(),
+            loc="outside upper left",
+            ncols=7,
+            columnspacing=1.4,
+        )
 
 
 def _positive(errors: Iterable[float]) -> list[float]:

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 
 from presk.api.errors import Culprit, Errors
 from workbench import style
+from workbench.documents import WRAPPED
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,14 @@ def draw_remedies(axes: Axes, gap: float, listed: Sequence[Remedy]) -> None:
     finite = [bar.gap for bar in bars if 0 < bar.gap < math.inf] or [1.0]
     least, most = min(finite) / 10, max(finite) * (1 if math.isfinite(gap) else 100)
     widths = [min(max(bar.gap, least), most) for bar in bars]
-    drawn = axes.barh(range(len(bars)), widths, color=[bar.color for bar in bars])
+    drawn = axes.barh(range(len(bars)), widths, 0.7, color=[bar.color for bar in bars])
     axes.bar_label(drawn, [_figure(bar.gap) for bar in bars], padding=3, fontsize=9)
     axes.set_yticks(range(len(bars)), [style.literal(bar.label) for bar in bars])
     axes.invert_yaxis()
+    axes.grid(False, axis="y")
     axes.set_xscale("log")
     axes.set_xlim(least, most * (most / least) ** 0.2)
-    axes.set_xlabel("the result's relative gap with each cure, measured", fontsize=9)
+    axes.set_xlabel("the result's relative gap with each cure, measured")
 
 
 def advice(report: Errors) -> Iterator[tuple[bool, str]]:
@@ -54,7 +56,7 @@ def advice(report: Errors) -> Iterator[tuple[bool, str]]:
 
 
 def advice_html(report: Errors) -> str:
-    code = '<pre style="white-space:pre-wrap">{}</pre>'
+    code = f'<pre style="{WRAPPED}">{{}}</pre>'
     return "".join(
         (code if is_code else "<div>{}</div>").format(escape(line))
         for is_code, line in advice(report)

@@ -21,6 +21,7 @@ LISTING = (
     f"background:{SHADE};margin:6px 0;padding:8px;max-height:32em;overflow:auto;"
     "white-space:pre;font-size:92%;line-height:1.35"
 )
+WRAPPED = f"background:{SHADE};margin:6px 0;padding:8px;white-space:pre-wrap;word-break:normal"
 
 
 def inline(text: str) -> str:
@@ -34,6 +35,10 @@ def inline(text: str) -> str:
 def untypeset(html: str) -> str:
     """A notebook would read the text between two dollar signs as a formula."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def heading(title: str) -> str:
+    return f'<div style="margin-bottom:4px"><b>{inline(title)}</b></div>'
 
 
 def remark(text: str) -> str:

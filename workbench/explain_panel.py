@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
@@ -43,7 +45,7 @@ class ExplainPanel:
 
         named = {"style": {"description_width": "initial"}}
         self.file = ipywidgets.Dropdown(
-            options=list(view.sources), value=self._file, description="file", **named
+            options=_files(view), value=self._file, description="file", **named
         )
         labels = [(_label(site), key) for key, site in self._sites.items()]
         self.site = ipywidgets.Dropdown(options=[("", None), *labels], description="site", **named)
@@ -70,7 +72,7 @@ class ExplainPanel:
 
     def _tabs(self) -> ipywidgets.Tab:
         pickers = [self.file] * (len(self.view.sources) > 1) + [
-            self.site.add_class("presk-wide"),
+            self.site,
             self.find,
         ]
         columns = [self.line.add_class("presk-source"), self.trace.add_class("presk-trace")]
@@ -169,6 +171,12 @@ class ExplainPanel:
         self.call.value = call_html(f"{self.view.call}.trace({asked})")
         with deep_stack():
             self.trace.value = trace_html(trace, self.view.sources)
+
+
+def _files(view: Explain) -> list[tuple[str, str]]:
+    """Each without its folders, unless another has the same name."""
+    names = Counter(Path(file).name for file in view.sources)
+    return [(Path(x).name if names[Path(x).name] == 1 else x, x) for x in view.sources]
 
 
 def _sites(view: Explain) -> dict[str, Element]:

@@ -28,6 +28,8 @@ def highlighted(text: str, remarks: Mapping[int, str] | None = None) -> str:
     width = len(str(len(lines)))
     shown = []
     for number, line in enumerate(lines, start=1):
+        if not shown and not line.strip():
+            continue
         code = "".join(
             f'<span style="{STYLES[kind]}">{escape(part)}</span>'
             if kind in STYLES

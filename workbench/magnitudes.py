@@ -81,13 +81,11 @@ class RangeView(View):
             rows = {columns[x.place]: x for x in shown if x.of == of and x.count}
             image = self._draw_rows(style.tidy(axes), rows, max(len(columns), 1))
             scale = self.report.loss_scale if of == "cotangent" else 1
-            axes.set_ylabel(f"|{of}|" + (f" × {scale:,.10g}" if scale != 1 else ""), fontsize=9)
+            axes.set_ylabel(f"|{of}|" + (f" × {scale:,.10g}" if scale != 1 else ""))
         _mark_layers(panels[-1], [place.path for place in columns])
-        panels[0].legend(
-            frameon=False, fontsize=9, ncols=5, loc="lower left", bbox_to_anchor=(0, 1)
-        )
+        panels[0].legend(ncols=5, loc="lower left", bbox_to_anchor=(0, 1))
         bar = figure.colorbar(image, ax=panels, format=PercentFormatter(1, 1), aspect=40, pad=0.01)
-        bar.set_label("share of a tensor's elements", fontsize=9)
+        bar.set_label("share of a tensor's elements")
         bar.ax.tick_params(labelsize=8)
 
     def _draw_rows(self, axes: Axes, rows: Mapping[int, Spread], width: int) -> AxesImage:
@@ -140,4 +138,4 @@ def _mark_layers(axes: Axes, paths: Sequence[str]) -> None:
         axes.set_xticks([k for _, k in shown], [style.literal(name) for name, _ in shown])
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set_xlabel("the tensors, in the order of the run", fontsize=9)
+    axes.set_xlabel("the tensors, in the order of the run")

@@ -34,8 +34,6 @@ COLORS = {
 # A layer that is a smaller part of the whole than this cannot be seen, and gets no legend.
 VISIBLE = 0.002
 LEGEND: dict[str, Any] = {
-    "frameon": False,
-    "fontsize": 9,
     "loc": "upper center",
     "bbox_to_anchor": (0.5, -0.17),
 }
@@ -83,10 +81,10 @@ def draw_map(
     for axis, (name, ticks) in zip((axes.xaxis, axes.yaxis), ranges.items(), strict=False):
         every = -(-len(ticks) // LABELLED)
         axis.set_ticks(range(0, len(ticks), every), [f"{x:,}" for x in ticks[::every]])
-        axis.set_label_text(style.literal(name), fontsize=10)
+        axis.set_label_text(style.literal(name))
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=9, colors=style.MUTED)
-    axes.set_title(f"Bytes needed{policy}", loc="left", fontsize=10, y=1.0)
+    axes.set_title(f"Bytes needed{policy}", y=1.0)
     keys = [Patch(color=_color(1)), Patch(color=_color(1.01))]
     axes.legend(keys, [f"fits in {amount(limit)}", "does not fit"], ncols=2, **LEGEND)
 
@@ -117,10 +115,10 @@ def draw_live(axes: Axes, demand: Demand, dims: Mapping[str, int], limit: float,
     axes.set(xlim=(0, end), ylim=(0, 1.06 * top))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    axes.set_xlabel("launch", fontsize=10)
-    axes.set_ylabel(f"live bytes ({prefix}B)", fontsize=10)
+    axes.set_xlabel("launch")
+    axes.set_ylabel(f"live bytes ({prefix}B)")
     title = style.literal(f"{amount(needs)} at {at}" if at else amount(needs))
-    axes.set_title(title, loc="left", fontsize=10, y=1.0)
+    axes.set_title(title, y=1.0)
     style.tidy(axes).grid(False, axis="x")
     axes.legend(keys, labels, ncols=3, columnspacing=1.2, handlelength=1.4, **LEGEND)
 

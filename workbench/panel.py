@@ -10,14 +10,11 @@ import anywidget
 import ipywidgets
 
 from presk.diag import PreskError
-from workbench.documents import remark
+from workbench.documents import heading, remark
 from workbench.requests import check_size
 from workbench.stills import KEPT
 from workbench.style import VERMILION
 from workbench.view import Choice, View, note
-
-# A list with a longer option gets a wider control.
-NARROW_CHARACTERS = 30
 
 
 class Keys(anywidget.AnyWidget):
@@ -33,9 +30,6 @@ class Panel:
         self.view = view
         self._drawn: dict[str, Any] | None = None
         self.controls = {choice.name: _control(choice) for choice in view.choices()}
-        for choice in view.choices():
-            if not choice.slider and max(map(len, _labels(choice)), default=0) > NARROW_CHARACTERS:
-                self.controls[choice.name].add_class("presk-wide")
         self.picture = ipywidgets.HTML().add_class(KEPT)
         self.call = ipywidgets.HTML().add_class(KEPT)
         row = ipywidgets.HBox([*self.controls.values(), Keys()]).add_class("presk-pickers")
@@ -56,7 +50,7 @@ class Panel:
         try:
             for name, value in state.items():
                 check_size(value if isinstance(value, str) else "", f"`{name}`")
-            self.picture.value = self.view.picture_html(**state)
+            self.picture.value = heading(self.view.title) + self.view.picture_html(**state)
             self.call.value = call_html(f"{self.view.call}.figure({keywords})")
         except Exception as error:
             self.picture.value, self.call.value = failure(error), ""
@@ -78,13 +72,11 @@ def failure(error: Exception) -> str:
     return f'<div role="alert">{note(text, VERMILION)}</div>'
 
 
-def _labels(choice: Choice) -> list[str]:
-    return list(choice.labels or map(str, choice.options))
-
-
 def _control(choice: Choice) -> ipywidgets.ValueWidget:
     settings = {
-        "options": list(zip(_labels(choice), choice.options, strict=True)),
+        "options": list(
+            zip(choice.labels or map(str, choice.options), choice.options, strict=True)
+        ),
         "index": choice.start,
         "description": choice.name,
         "style": {"description_width": "initial"},

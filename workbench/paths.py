@@ -19,3 +19,18 @@ def shared_start(paths: Iterable[tuple[str, ...]]) -> str:
 def shortened(label: str, characters: int) -> str:
     """The end of a path says most."""
     return label if len(label) <= characters else "…" + label[1 - characters :]
+
+
+def wrapper(paths: Iterable[str]) -> str:
+    """The shared start of dotted paths, such as an imported `Model.forward.`, up to any stack."""
+    calls = {path for path in paths if path and not path.startswith("(")}
+    start = shared_start(tuple(path.split(".")) for path in calls)
+    # The innermost call of a single chain keeps its name.
+    while start and ("[" in start or not any(path.startswith(start) for path in calls)):
+        start = start[: start.rfind(".", 0, -1) + 1]
+    return start
+
+
+def within(start: str) -> str:
+    """For the label of paths that have lost that start."""
+    return f" in {start.removesuffix('.')}" * bool(start)

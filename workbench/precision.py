@@ -21,12 +21,15 @@ from presk.api.options import Dims
 from presk.api.subjects import with_dims
 from workbench import style
 from workbench.cures import advice, advice_html, draw_remedies, remedies
+from workbench.documents import FAINT, WRAPPED
+from workbench.paths import shortened, within, wrapper
 from workbench.requests import at_dims, inputs_named
 from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 LARGEST = 10
 NAMED = 4
+LABEL_CHARACTERS = 40
 FAULTS = {"nonfinite": "Not finite", "saturation": "Saturated", "underflow": "Lost to underflow"}
 LOOKS = {
     "rounding": (style.BLUE, "."),
@@ -76,7 +79,11 @@ class ErrorView(View):
         self.culprits, self.gaps = report.culprits, pd.Series(report.gaps, name="gap")
         self._core = report.question.case.pipeline.final
         self._remedies = remedies(report)
-        self._heights = (3.4, 3.4, *[0.9 + 0.3 * len(self._remedies)] * bool(self._remedies))
+        self._heights = (
+            3.2,
+            0.9 + 0.22 * min(len(self.rows), LARGEST),
+            *[0.9 + 0.3 * len(self._remedies)] * bool(self._remedies),
+        )
         self.size = (9.0, sum(self._heights))
         df = pd.DataFrame(map(_record, self.rows))
         self.largest = list(df["share"].sort_values(ascending=False, kind="stable").index[:LARGEST])
@@ -132,19 +139,30 @@ class ErrorView(View):
         axes.set_yscale("log" if len(finite) else "linear")
         axes.set_xlim(-1, len(self.df))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set_xlabel("row: the arguments, then each operation as it runs", fontsize=9)
-        axes.set_ylabel("relative error", fontsize=9)
-        axes.legend(frameon=False, fontsize=9, ncols=6, loc="lower left", bbox_to_anchor=(0, 1))
+        axes.set_xlabel("row: the arguments, then each operation as it runs")
+        axes.set_ylabel("relative error")
+        axes.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1))
 
     def _draw_shares(self, axes: Axes) -> None:
         top = self.df.loc[self.largest]
         places = range(len(top))
-        axes.barh(places, top["share"].fillna(0), color=[LOOKS[why][0] for why in top["why"]])
-        labels = [style.literal(f"{self.rows[k].address}  (row {k})") for k in self.largest]
-        axes.set_yticks(places, labels)
+        shares, colors = top["share"].fillna(0), [LOOKS[why][0] for why in top["why"]]
+        figures = [f"{x:.1%}" if abs(x) >= 0.0005 else "under 0.1%" if x else "0" for x in shares]
+        bars = axes.barh(places, shares, 0.7, color=colors)
+        axes.bar_label(bars, figures, padding=3, fontsize=8.5, color=style.MUTED)
+        start = wrapper(row.path for row in self.rows if row.op)
+        names = (self.rows[k].address.replace(start, "", 1) for k in self.largest)
+        labels = (
+            f"{shortened(name, LABEL_CHARACTERS)}  (row {k})"
+            for name, k in zip(names, self.largest, strict=True)
+        )
+        axes.set_yticks(places, list(map(style.literal, labels)))
+        axes.set_title(style.literal(f"The largest causes{within(start)}"))
+        axes.margins(x=0.1, y=0.03)
+        axes.grid(False, axis="y")
         axes.invert_yaxis()
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.set_xlabel("share of the result's error", fontsize=9)
+        axes.set_xlabel("share of the result's error")
 
     def _source(self, number: int) -> str:
         row = self.rows[number]
@@ -157,14 +175,14 @@ class ErrorView(View):
         marked = f'<b style="color:{style.VERMILION}">{escape(span.text)}</b>'
         return (
             f"<div>{escape(f'{heading}, at {span}')}</div>"
-            f"<pre>{escape(before)}{marked}{escape(after)}</pre>"
-            f"<pre>{escape(nest_text(self._core, row.site))}</pre>"
+            f'<pre style="{WRAPPED}">{escape(before.lstrip())}{marked}{escape(after)}\n'
+            f'<span style="{FAINT}">{escape(nest_text(self._core, row.site))}</span></pre>'
         )
 
 
 def _label(number: int, row: analysis.Row) -> str:
     share = f", {row.share:.0%} of the error" * (0.005 <= abs(row.share) < math.inf)
-    return f"{number}  {row.address}: {row.why}{share}"
+    return f"{number}  {row.address}  ({row.why}{share})"
 
 
 def _record(row: analysis.Row) -> dict[str, Any]:

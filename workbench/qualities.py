@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from presk.api import evaluating
+from presk.api.display import brief
 from presk.api.evaluating import Assessment, Estimate
 from presk.api.reports import qualities as reports
 from presk.diag import PreskError
@@ -35,6 +37,11 @@ def evaluate(model: Any, against: Any = None, **options: Any) -> Losses:
     if against is not None or options:
         raise PreskError(None, "this has been measured already, so it takes no options")
     return Losses(model)
+
+
+def unfoldered(name: str) -> str:
+    """Without the folders of absolute paths. A name on the Hub keeps its owner."""
+    return re.sub(r"(?<!\S)/\S*/(?=\S)", "", name)
 
 
 def factor(measure: str) -> int:
@@ -65,7 +72,7 @@ class Losses(View):
         self.drawn = [first, "kl", "changed"] if report.against else names
         super().__init__(
             pd.DataFrame(rows),
-            title=report.name + f" against {report.against}" * bool(report.against),
+            title=unfoldered(report.name + f" against {report.against}" * bool(report.against)),
             caption=f"{reports.scored(report)}. Bars are one standard error; the dashed line "
             "and its band are the whole's mean and standard error.",
             call="wb.evaluate(model, against, …)",
@@ -92,7 +99,8 @@ class Losses(View):
             unit = "window" if self.report.text else "sample"
             axes.set_xlabel(f"position in the {unit}" if state["by"] == "position" else unit)
             axes.locator_params("x", integer=True)
-            axes.set_title(f"{reports.TITLES[name]}: {reports.figure(name, whole)}", size=11)
+            axes.yaxis.set_major_formatter(lambda y, _: brief(y) if abs(y) < 1e-3 else f"{y:g}")
+            axes.set_title(f"{reports.TITLES[name]}: {reports.figure(name, whole)}")
             style.tidy(axes).set_ylabel(LABELS[name])
 
     def _whole(self, axes: Axes, whole: Estimate, scale: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from textwrap import fill
 from typing import Any
@@ -106,10 +107,10 @@ class Rank(View):
             style.tidy(axes).set_ylim(max(len(names), 4) - 0.5, -0.5)
             axes.grid(False, axis="y")
         if len(names) < len(self._nests):
-            accuracy.set_title(f"{len(names)} of {len(self._nests)} nests", fontsize=10)
-        pairs.set_title(style.literal(fill(chosen, NAME_WIDTH)), fontsize=10)
+            accuracy.set_title(f"{len(names)} of {len(self._nests)} nests")
+        pairs.set_title(style.literal(fill(chosen, NAME_WIDTH)))
         _draw_pairs(style.tidy(pairs), self._nests[chosen], decision)
-        figure.legend(loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(loc="outside lower center", ncols=4)
 
     def picture_html(self, **state: Any) -> str:
         chosen = {x.name: x.options[0] for x in self.choices()} | state
@@ -119,7 +120,11 @@ class Rank(View):
         if rows.empty:
             return super().picture_html(**state) + note(text)
         heading = note(f"{text} The costliest, with the slower point's time over the faster's:")
-        return super().picture_html(**state) + heading + tables.as_html(rows.head(PAIRS_LISTED))
+        costliest = rows.head(PAIRS_LISTED).rename(columns=lambda x: x.removesuffix("_ratio"))
+        pairs = list(zip(costliest["faster"], costliest["slower"], strict=True))
+        costliest["faster"] = [_unshared(one, other) for one, other in pairs]
+        costliest["slower"] = [_unshared(other, one) for one, other in pairs]
+        return super().picture_html(**state) + heading + tables.as_summary(costliest)
 
 
 def _name(nest: RankedNest, nests: Sequence[RankedNest]) -> str:
@@ -138,6 +143,12 @@ def _name(nest: RankedNest, nests: Sequence[RankedNest]) -> str:
 def _pair(pair: Pair) -> tuple[str, str, str, float, float]:
     measured = pair.slower.seconds / pair.faster.seconds
     return pair.decision, pair.faster.key, pair.slower.key, measured, pair.predicted_ratio
+
+
+def _unshared(key: str, other: str) -> str:
+    """The decisions in which one layout differs from the other."""
+    own, others = (re.split(r",(?=\w+=)", each) for each in (key, other))
+    return ", ".join(decision for decision in own if decision not in others)
 
 
 def _share(tally: Tally) -> str:

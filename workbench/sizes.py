@@ -15,7 +15,7 @@ from presk.api.evaluating import Quality
 from presk.diag import PreskError
 from presk.diag.quantities import unit_of
 from workbench import style
-from workbench.qualities import LABELS, factor, numbers
+from workbench.qualities import LABELS, factor, numbers, unfoldered
 from workbench.view import Choice, View
 
 # The measure of each name that a budget has.
@@ -38,16 +38,25 @@ def _series(reports: Any) -> Iterator[tuple[str, Any]]:
             yield str(getattr(report, "name", "compressed") if title is None else title), report
 
 
+def _mark(report: Any) -> str:
+    """What tells a point from the others of its line: its mean width, or its realization."""
+    if hasattr(report, "bits"):
+        return f"{report.bits:.1f} bits"
+    _, has_format, format = str(report.name).rpartition(" in ")
+    return format if has_format else ""
+
+
 class Sizes(View):
     """A row for each report. `pareto` says that no other has a smaller size and a smaller loss."""
 
     size = (7.5, 4.2)
 
     def __init__(self, reports: Any, loss: str | None) -> None:
+        named = list(_series(reports))
         rows = [
-            {"name": name, "bytes": report.bytes, **numbers(report.quality.estimates)}
-            for name, report in _series(reports)
+            {"name": name, "bytes": x.bytes, **numbers(x.quality.estimates)} for name, x in named
         ]
+        self._marks = [_mark(report) for _, report in named]
         if not rows:
             raise PreskError(None, "`tradeoff` was given no reports")
         df = pd.DataFrame(rows)
@@ -76,8 +85,12 @@ class Sizes(View):
             own = rows[rows["name"] == name]
             losses, errors = (factor(measure) * own[x] for x in (measure, f"{measure}_error"))
             looks: Any = {"color": style.color(series), "linestyle": style.dashes(series)}
-            sizes, label = own["bytes"] / divisor, " " + style.literal(name)
+            sizes, label = own["bytes"] / divisor, " " + style.literal(unfoldered(name))
             axes.errorbar(sizes, losses, errors, marker="o", capsize=2, label=label, **looks)
+            for row in own.index if len(own) > 1 else ():
+                at, mark = (sizes[row], losses[row]), style.literal(self._marks[row])
+                axes.annotate(mark, at, (6, 5), textcoords="offset points", size=8.5, c=style.MUTED)
+        axes.margins(x=0.1, y=0.08)
         if len(rows) and 0 < 4 * rows[measure].min() < rows[measure].max():
             axes.set_yscale("log")
             if rows[measure].max() < 1000 * rows[measure].min():
@@ -85,4 +98,4 @@ class Sizes(View):
             axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
             axes.yaxis.set_minor_formatter(NullFormatter())
         axes.set(xlabel=f"size, in {prefix}B", ylabel=LABELS[measure])
-        figure.legend(loc="outside right center", frameon=False)
+        figure.legend(loc="outside right center")

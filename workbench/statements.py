@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from presk.api.display import CODE_SPAN
 from presk.api.documents import Table
 from workbench import style
-from workbench.documents import inline, remark, table_html
+from workbench.documents import heading, remark, table_html
 from workbench.view import View
 
 SHOWN_ROWS = 200
@@ -45,7 +45,7 @@ class Statements(View):
         return table_html(self.table)
 
     def html(self) -> str:
-        return f"<div><b>{inline(self.title)}</b></div>{self.picture_html()}{remark(self.caption)}"
+        return f"{heading(self.title)}{self.picture_html()}{remark(self.caption)}"
 
     def text(self) -> str:
         return "\n".join([self.title, *self._lines(), self.caption])

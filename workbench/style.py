@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
 from io import BytesIO
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,6 +21,18 @@ FADED = "#cccccc"
 
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 DOTS_PER_INCH = 110
+# What a view's figure starts from, whatever style the notebook has set for its own.
+LOOK: dict[Any, Any] = {
+    "text.color": INK,
+    "axes.facecolor": PAPER,
+    "axes.labelcolor": INK,
+    "axes.labelsize": 9,
+    "axes.titlecolor": INK,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+}
 
 # For code. Both fonts ship with matplotlib, and the second has the letters that the first lacks.
 MONOSPACE = ("DejaVu Sans Mono", "DejaVu Sans")

@@ -115,6 +115,6 @@ class Timing(View):
         rows = max(len(bars), BARS // 2)
         axes.set(xlim=(0, 1.2 * longest / unit or 1), ylim=(rows - 0.5, -0.6), yticks=[])
         axes.locator_params(axis="x", nbins=4)
-        axes.set_xlabel(f"time in a call ({name})", fontsize=10)
-        axes.set_title(title, loc="left", fontsize=10, y=1.0)
+        axes.set_xlabel(f"time in a call ({name})")
+        axes.set_title(title, y=1.0)
         style.tidy(axes)

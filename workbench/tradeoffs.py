@@ -18,8 +18,8 @@ from presk.api.display import describe
 from presk.api.errors import ReferenceKind, Settings, Truth
 from presk.api.options import Dims
 from presk.api.subjects import call_of, with_dims
-from presk.diag import PreskError
-from presk.diag.quantities import unit_of
+from presk.diag import PreskError, counted
+from presk.diag.quantities import SECONDS, unit_of
 from workbench import style
 from workbench.live import Live, LiveView
 from workbench.requests import at_dims, check_flags, inputs_named
@@ -131,28 +131,29 @@ class Tradeoff(LiveView):
         positive = rows["gap"][rows["gap"] > 0]
         heights = rows["gap"].clip(lower=positive.min() / 30 if len(positive) else 1e-16)
         by_time, by_size = figure.subplots(1, 2, sharey=True)
-        times, front = 1000 * rows["seconds"], rows[rows["pareto"]].sort_values("seconds").index
-        by_time.errorbar(times, heights, xerr=1000 * rows["mad"], fmt="none", color=style.MUTED)
+        tick, unit = unit_of(rows["seconds"].max(), SECONDS)
+        times, front = rows["seconds"] / tick, rows[rows["pareto"]].sort_values("seconds").index
+        by_time.errorbar(times, heights, xerr=rows["mad"] / tick, fmt="none", color=style.MUTED)
         by_time.step(times[front], heights[front], "o-", where="post", **FRONT)
         label = LOSS_LABELS[self.loss] if self.loss else "relative gap"
-        by_time.set(yscale="log", xlabel="milliseconds a call", ylabel=label)
+        by_time.set(yscale="log", xlabel=f"a call, in {unit}", ylabel=label)
         divisor, prefix = unit_of(self.df["param_bytes"].max())
         by_size.set_xlabel(f"parameters, in {prefix}B")
         for axes, places in ((by_time, times), (by_size, rows["param_bytes"] / divisor)):
             self._scatter(style.tidy(axes), places, heights, state["point"])
         handles, labels = by_time.get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside right center", frameon=False)
+        figure.legend(handles, labels, loc="outside right center")
 
     def picture_html(self, **state: Any) -> str:
         name = state.get("point", self.choices()[0].options[0])
         realization = self.points[name].realization
         integers = [quant.name for quant in realization.quant.values()]
         groups: dict[str, list[str]] = {
-            "stored values": list(realization.storage.values()),
-            "parameters": [*realization.params.values(), *integers],
+            "stored value": list(realization.storage.values()),
+            "parameter": [*realization.params.values(), *integers],
         }
         parts = [
-            f"{count} {what} in {ty}"
+            f"{counted(count, what)} in {ty}"
             for what, types in groups.items()
             for ty, count in Counter(types).items()
         ]

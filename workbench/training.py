@@ -116,7 +116,7 @@ class Watch(LiveView):
             drawn = _outline(self.df.set_index("step")[column])
             axes.plot(drawn.index, drawn, color=style.BLUE, linewidth=1)
             title = LABELS[column] if column in ("lr", "grad_norm") else style.literal(column)
-            axes.set_title(title, loc="left", fontsize=10)
+            axes.set_title(title)
             if HELD_OUT + column in self.df:
                 held_out = self.df.set_index("step")[HELD_OUT + column].dropna()
                 axes.plot(held_out.index, held_out, "o-", color=style.VERMILION, ms=4)
@@ -125,7 +125,7 @@ class Watch(LiveView):
         if (self.df["grad_norm"] > 0).all():
             figure.axes[2].set_yscale(state["scale"])
         if "val_loss" in self.df:
-            loss.legend([LABELS["loss"], LABELS["val_loss"]], frameon=False)
+            loss.legend([LABELS["loss"], LABELS["val_loss"]])
 
 
 class Curves(LiveView):
@@ -179,7 +179,7 @@ class Curves(LiveView):
         axes.set_ylabel(style.literal(_label(y)))
         axes.set_yscale(state["scale"])
         if lines:
-            axes.legend(lines, labels, frameon=False)
+            axes.legend(lines, labels)
 
 
 def _train(steps: Iterable[object], snapshot: Callable[[str], _Shown]) -> _Shown:
@@ -249,6 +249,6 @@ def _scale(values: pd.Series[float]) -> Choice:
 
 def _step_axes(axes: Axes, last_step: int) -> Axes:
     axes.set_xlim(0, 1.02 * max(last_step, 1))
-    axes.set_xlabel("step", fontsize=9)
+    axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     return style.tidy(axes)

@@ -116,11 +116,12 @@ class Tune(LiveView):
         several = df.groupby("nest")["shape"].transform("nunique") > 1
         self._names = df["nest"].where(~several, df["nest"] + " at " + df["shape"])
         source = fn.program.checked.source
+        terms = "The terms are predicted, and those from `work` to `mem` overlap."
+        terms = terms if df["predicted"].notna().any() else "A `profile` adds the predictions."
         super().__init__(
             df,
             title=f"The layouts of {fn.entry.name}",
-            caption=f"{caption} Times are medians with their MAD, of each nest alone. The terms "
-            "are predicted, and those from `work` to `mem` overlap.",
+            caption=f"{caption} Times are medians with their MAD, of each nest alone. {terms}",
             call="wb.tune(fn, out)",
             sources={source.name: source.text},
         )
@@ -146,10 +147,12 @@ class Tune(LiveView):
         name, _, value = state["decision"].partition("=")
         shown = rows if name == ALL else rows[rows[name] == value]
         marked = _marked(rows, state["point"])
-        by_time, against, terms = figure.subplots(1, 3, width_ratios=(3, 3, 2))
+        widths = (3, 3, 2) if rows["predicted"].notna().any() else (1,)
+        by_time, *others = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
         first = rows.iloc[0]
         title = f"{first['nest']}: {first['op']} of {first['shape']} in {first['dtype']}"
-        figure.suptitle(style.literal(shorten(title, TITLE_LENGTH, placeholder=" …")), fontsize=11)
+        title = style.literal(shorten(title, TITLE_LENGTH, placeholder=" …"))
+        figure.suptitle(title, x=0.005, ha="left", fontsize=10)
 
         heights, spreads = 1e6 * shown["median"], 1e6 * shown["mad"]
         by_time.errorbar(places[shown.index], heights, spreads, fmt="none", color=style.SKY)
@@ -157,19 +160,20 @@ class Tune(LiveView):
         _points(by_time, places, rows, shown, marked, state["decision"])
         by_time.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         plain_ticks(by_time.yaxis)
-        if rows["predicted"].notna().any():
+        if others:
+            against, terms = others
             _points(against, 1e6 * rows["predicted"], rows, shown, marked, None)
             against_prediction(against)
-        else:
-            _instead(against, "A profile adds\nthe predictions.")
-        _terms(terms, rows, marked.get(state["point"]), state["point"])
-        figure.legend(loc="outside lower center", ncols=7, frameon=False)
+            _terms(terms, rows, marked.get(state["point"]), state["point"])
+        figure.legend(loc="outside lower center", ncols=7)
 
     def picture_html(self, **state: Any) -> str:
         chosen = {x.name: x.options[0] for x in self.choices()} | state
         rows = self.df[(self._names == chosen["nest"]) & self.df["median"].notna()]
         place = _marked(rows, chosen["point"]).get(chosen["point"])
-        facts = [] if place is None else [f"The terms are those of {rows['key'][place]}."]
+        is_predicted = rows["predicted"].notna().any()
+        said = "The terms are those of" if is_predicted else "The point is"
+        facts = [] if place is None else [f"{said} {rows['key'][place]}."]
         for _, stated, reason in self.reasons[self.reasons["nest"].isin(rows["nest"])].to_numpy():
             facts.append(f"The plan {'states' if stated else 'leaves out'} this nest: {reason}.")
         return super().picture_html(**state) + note("\n".join(facts))

@@ -23,8 +23,8 @@ from workbench.view import View
 
 __all__ = ["recording", "verdict"]
 
-LOOKS = {"rounding": (style.BLUE, "."), "overflow": (style.BLACK, "X")}
-LOOKS |= {"not rounding": (style.VERMILION, "o")}
+LOOKS = {"rounding": (style.BLUE, "o"), "overflow": (style.BLACK, "X")}
+LOOKS |= {"not rounding": (style.VERMILION, "D")}
 LEAST_DRAWN = 0.01
 NAMED = 3
 
@@ -76,7 +76,9 @@ class VerdictView(View):
         heights = ratio.clip(LEAST_DRAWN, top)
         for answer, (color, marker) in LOOKS.items():
             if len(rows := heights[self.df["answer"] == answer]):
-                axes.scatter(rows.index, rows, color=color, marker=marker, label=answer, zorder=2)
+                axes.scatter(
+                    rows.index, rows, 22, color=color, marker=marker, label=answer, zorder=2
+                )
         axes.axhline(LIMIT, color=style.MUTED, linestyle="dashed", linewidth=1, label="the limit")
         if first := self.report.first:
             row = self.report.checks.index(first)
@@ -89,12 +91,12 @@ class VerdictView(View):
                 ha="left" if side > 0 else "right",
                 fontsize=9,
             )
-        axes.set(yscale="log", ylim=(LEAST_DRAWN / 1.5, 2 * top), xlim=(-1, len(self.df)))
+        axes.set(yscale="log", ylim=(LEAST_DRAWN / 1.5, 2 * top), xlim=(-0.5, len(self.df) - 0.5))
         axes.yaxis.set_major_formatter(lambda y, _: "≤ " * bool(y < 2 * LEAST_DRAWN) + f"{y:g}")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set_xlabel("row: each call's inputs and outputs, and last the model's", fontsize=9)
-        axes.set_ylabel("difference ÷ what rounding explains", fontsize=9)
-        axes.legend(frameon=False, fontsize=9, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set_xlabel("row: each call's inputs and outputs, and last the model's")
+        axes.set_ylabel("difference ÷ what rounding explains")
+        axes.legend(ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
 
 
 def _tensor(check: Check) -> str:

@@ -16,15 +16,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from presk.api.files import save
 from presk.diag import PreskError, did_you_mean
 from workbench import tables
-from workbench.documents import remark, untypeset
+from workbench.documents import heading, remark, untypeset
 from workbench.page import page
 from workbench.pictures import PICTURE_BYTES, themed
-from workbench.style import DOTS_PER_INCH, image_tag, new_figure, picture, printable_lines
+from workbench.style import DOTS_PER_INCH, LOOK, image_tag, new_figure, picture, printable_lines
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -89,7 +90,8 @@ class View(ABC):
         """The picture as a matplotlib figure. The keywords are the widget's controls."""
         self.check_choices(**state)
         figure = new_figure(*self.size)
-        self.draw(figure, {x.name: x.options[x.start] for x in self.choices()} | state)
+        with rc_context(LOOK):
+            self.draw(figure, {x.name: x.options[x.start] for x in self.choices()} | state)
         return figure
 
     def widget(self) -> ipywidgets.Widget:
@@ -131,8 +133,7 @@ class View(ABC):
         """The static display."""
         rows = f"{len(self.df):,} {'row' if len(self.df) == 1 else 'rows'}"
         return (
-            f"<div><b>{escape(self.title)}</b></div>"
-            f"<div>{self.picture_html()}</div>{remark(self.caption)}"
+            f"{heading(self.title)}<div>{self.picture_html()}</div>{remark(self.caption)}"
             f"<details><summary>Data: {rows}</summary>{tables.as_html(self.df)}</details>"
         )
 

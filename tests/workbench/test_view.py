@@ -81,7 +81,8 @@ def test_a_control_redraws_and_shows_its_call_or_its_error():
     view = Bars()
     controls, picture, call, _ = view.widget().children
     controls.children[0].value = 1
-    assert picture.value == view.picture_html(rows=1) != view.picture_html()
+    assert picture.value.endswith(view.picture_html(rows=1))
+    assert view.picture_html(rows=1) != view.picture_html()
     assert "bars().figure(rows=1)" in call.value
     controls.children[0].value = 0
     assert "ZeroDivisionError" in picture.value
