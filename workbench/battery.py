@@ -39,7 +39,7 @@ class Versus(View):
         present = {row.system for row in rows}
         self.systems = [*(tier for tier in TIERS if tier in present), *sorted(present - {*TIERS})]
         self.size = (10.0, 1.8 + 0.36 * max(len(x.times) for x in self.comparisons.values()))
-        notes = [f"{x.system} ({x.device}): {x.note}." for x in results.systems]
+        notes = [f"{x.system} ({x.device}): {x.note}." for x in results.systems if x.note]
         notes += [f"{x.system} failed {x.workload}: {x.note}." for x in rows if x.is_fault]
         if unchecked := sorted({x.system for x in rows if x.oracle == "skipped" and x.samples}):
             notes.append(f"Left out, as the oracle was skipped: rows of {', '.join(unchecked)}.")

@@ -27,7 +27,8 @@ DARK = {
     style.MUTED: "#9ba5b0",
     style.RULE: "#30363d",
     style.FADED: "#555c64",
-    style.BLUE: "#2b8fd0",
+    style.BLUE: "#1f86c9",
+    style.SKY: "#8fd0f5",
 }
 _RECOLORED = "".join(
     f'[style*="{paint}: {light.lower()}"]{{{paint}:{dark}!important}}'

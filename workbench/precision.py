@@ -29,7 +29,7 @@ from workbench.view import Choice, View
 
 LARGEST = 10
 NAMED = 4
-LABEL_CHARACTERS = 40
+LABEL_CHARACTERS = 48
 FAULTS = {"nonfinite": "Not finite", "saturation": "Saturated", "underflow": "Lost to underflow"}
 LOOKS = {
     "rounding": (style.BLUE, "."),

@@ -155,7 +155,9 @@ class Tune(LiveView):
         figure.suptitle(title, x=0.005, ha="left", fontsize=10)
 
         heights, spreads = 1e6 * shown["median"], 1e6 * shown["mad"]
-        by_time.errorbar(places[shown.index], heights, spreads, fmt="none", color=style.SKY)
+        by_time.errorbar(
+            places[shown.index], heights, spreads, fmt="none", color=style.BLUE, alpha=0.4
+        )
         by_time.set(xlabel="layouts, fastest first", ylabel="measured, µs", yscale="log")
         _points(by_time, places, rows, shown, marked, state["decision"])
         by_time.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from presk.analysis.compress.samples import context_of
+from presk.analysis.lab.bench.calls import label_of
 from presk.analysis.quality.inputs import check_inputs, columns_of, file_of, labels_of, text_of
 from presk.analysis.quality.measures import Estimate, Model, Quality, Sample, measure
 from presk.analysis.quality.rows import compare
@@ -33,7 +34,6 @@ from presk.diag.text import brief
 from presk.diag.warning import warn
 from presk.interop.published.hub import TOKENIZER
 from presk.interop.published.model import WEIGHTS
-from presk.lowering.realize.file import short_name
 from presk.running.call.numbers import natural
 from presk.running.call.options import Realize
 from presk.running.call.settings import path_of
@@ -284,9 +284,7 @@ def _side(
     size = stored_bytes(fn.entry, realization, list(params.values()))
     if model.file_bytes and not (realization.quant or realization.params):
         size = model.file_bytes
-    title = (
-        model.name if realize is None else f"{model.name} in {short_name(fn.options.realization)}"
-    )
+    title = model.name if realize is None else f"{model.name} in {label_of(fn.options.realization)}"
     bound, keys = fn.bind(params), {x.name: 0 for x in fn.entry.parameters if x.type == KEY}
     names = [x.name for x in _sampled(fn.entry).parameters[1:]]
 

@@ -9,13 +9,12 @@ from typing import Any
 
 INTERRUPTED = "Interrupted."
 _OURS = ("presk", "workbench")
-_FAINT = "\x1b[90m{}\x1b[0m"
 
 
 def without_traceback(error: BaseException, text: str) -> list[str]:
     """For `_render_traceback_`: the text, and which line of a longer cell led to it."""
     places = [*_cell_lines(error), *_cell_lines(error.__cause__)]
-    return text.split("\n") + [_FAINT.format(f"  {place}") for place in places[-1:]]
+    return text.split("\n") + [f"  {place}" for place in places[-1:]]
 
 
 def _cell_lines(error: BaseException | None) -> Iterator[str]:

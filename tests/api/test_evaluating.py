@@ -107,6 +107,7 @@ def test_samples_of_any_input_and_their_views(classifier, tmp_path):
     line = view.figure().axes[0].lines[0]
     assert line.get_ydata().tolist() == [report.quality.kl.value for report in reports[::-1]]
     assert view.df["pareto"].all()
+    assert [text.get_text() for text in view.figure().axes[0].texts] == ["int4", "bf16"]
     dots = wb.evaluate(reports[1]).figure().axes[1].lines[0]
     assert np.mean(dots.get_ydata()) == pytest.approx(reports[1].quality.kl.value)
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.analysis.lab.tune.days import write_days
-from tests.browser.lab import PATIENCE
+from tests.browser.lab import COMPLAINT, PATIENCE
 
 PROGRAM = """%%presk net
 dim B
@@ -50,13 +50,13 @@ def chosen(output, name, text):
 
 def picture(output):
     """The address of the one picture, which the browser must be able to draw."""
-    image = output.locator("img")
+    image = output.locator("img:visible")
     assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
     return image.get_attribute("src")
 
 
 def redraws(output, before):
-    expect(output.locator("img")).not_to_have_attribute("src", before, timeout=PATIENCE)
+    expect(output.locator("img:visible")).not_to_have_attribute("src", before, timeout=PATIENCE)
     picture(output)
 
 
@@ -134,7 +134,7 @@ def test_the_stop_button_keeps_the_picture_and_training_goes_on_to_the_same_byte
     lab.node.locator('[data-command="notebook:interrupt-kernel"]').click()
     output = lab.finish(cell)
     shows(output, "Interrupted; the same call goes on from here.")
-    shows(output, "KeyboardInterrupt")
+    assert output.locator(COMPLAINT).inner_text().strip() == "Interrupted."
     picture(output)
 
     resumed = lab.run(

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "experiments").glob("*.ipynb"))
 WITH_MODEL = {"07_published_model", "08_lora", "18_compressing"}
 TINY = {
+    "00_tour": {"steps": 3000},
     "10_planning": {"products": [[4, 32, 8]], "channels": 8, "length": 8, "repeat": 3},
     "13_two_devices": {"width": 16, "depth": 1, "context": 8, "steps": 6},
     "14_muon": {"width": 16, "depth": 1, "context": 16, "steps": 120, "rates": [0.02]},
@@ -27,6 +28,16 @@ TINY = {
     "18_compressing": {"tokens": 384},
     "19_patching": {"template": "{} to {}"},
 }
+INTERRUPTING = """
+import signal
+find_spec = lambda name: None
+class Interrupting(list):
+    def append(self, record):
+        super().append(record)
+        if record["step"] == 100:
+            signal.raise_signal(signal.SIGINT)
+trainer.log = Interrupting()
+"""
 SIMULATING = """
 from presk.backends.cuda import modules
 from tests.support.gpu import driver
@@ -55,6 +66,26 @@ def test_without_a_gpu_its_notebook_says_so(tmp_path, monkeypatch):
     ran = papermill.execute_notebook(path, None, cwd=tmp_path, progress_bar=False)
     last = [output["text"] for cell in ran.cells for output in cell.get("outputs", ())][-1]
     assert "stops here: there is no CUDA device" in last and not (tmp_path / "out").exists()
+
+
+def test_the_tour_goes_on_after_an_interrupt_and_without_pytorch(tmp_path):
+    """And a refusal, which is only a sentence, still fails the run."""
+    tour = nbformat.read(NOTEBOOKS[0], as_version=4)
+    (place,) = (k for k, cell in enumerate(tour.cells) if cell.source == "wb.watch(trainer)")
+    tour.cells[place].metadata["tags"] = ["raises-exception"]
+    tour.cells.insert(place, nbformat.v4.new_code_cell(INTERRUPTING))
+    tour.cells.append(nbformat.v4.new_code_cell("wb.errors(net)"))
+    with pytest.raises(papermill.PapermillExecutionError, match="`errors` takes the result"):
+        papermill.execute_notebook(
+            tour, tmp_path / "ran.ipynb", TINY["00_tour"], cwd=tmp_path, progress_bar=False
+        )
+
+    cells = nbformat.read(tmp_path / "ran.ipynb", as_version=4).cells
+    outputs = [output for cell in cells for output in cell.get("outputs", ())]
+    interrupt, refusal = (x.traceback for x in outputs if x.output_type == "error")
+    assert interrupt == ["Interrupted."] and len(refusal) == 1
+    assert "Step 100 of 3,000" in str(outputs) and "PyTorch is not installed" in str(outputs)
+    assert "Step 3,000 of 3,000" in (tmp_path / "out/tour/report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -96,3 +96,14 @@ def test_what_cannot_be_measured_is_said_and_not_shown_as_zero(prog):
     assert 0 < bound.report.apart < 0.1
     with pytest.raises(presk.PreskError, match="two results of"):
         wb.compare(wide, prog)
+
+
+def test_the_calls_around_all_paths_are_named_once():
+    wrapped = presk.loads(
+        SOURCE + "fn forward(θ : params Net, x : Rows) -> Rows = Net.apply(θ, x)\n"
+    )
+    a, b = (wrapped.compile("forward", {"B": 4}, x, "kernel") for x in ("f32", "bf16"))
+    view = wb.compare(a, b)
+    labels = [text.get_text() for text in view.figure().axes[0].texts]
+    assert "Net.apply.layers[*].squash" in set(view.df["path"])
+    assert labels[0] == "Path in Net.apply" and "layers[*].squash" in labels
