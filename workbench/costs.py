@@ -91,8 +91,9 @@ class FormatView(View):
         by_layer, total = figure.subplots(1, 2, sharey=True, width_ratios=(5, 1))
         for series, name in enumerate(table):
             looks = {"color": style.color(series), "linestyle": style.dashes(series)}
-            _line(by_layer, table[name], limits, label=style.literal(name), **looks)
-            _line(total, whole.where(whole.index == name), limits, markersize=12, **looks)
+            shift = min(0.3, len(table) / 12) * ((series + 0.5) / len(table.columns) - 0.5)
+            _line(by_layer, table[name], limits, shift, label=style.literal(name), **looks)
+            _line(total, whole.where(whole.index == name), limits, 0, markersize=12, **looks)
         step = math.ceil(len(table) / LABELS)
         start = wrapper(table.index)
         layers = [name.removeprefix(start) for name in table.index[::step]]
@@ -118,11 +119,14 @@ def _positive(errors: Iterable[float]) -> list[float]:
     return [x for x in errors if 0 < x < math.inf] or [1.0]
 
 
-def _line(axes: Axes, heights: pd.Series[float], limits: tuple[float, float], **looks: Any) -> None:
+def _line(
+    axes: Axes, heights: pd.Series[float], limits: tuple[float, float], shift: float, **looks: Any
+) -> None:
+    """The marks at the edges are moved by `shift`, so that those of several formats show."""
     bottom, top = limits
     axes.plot(heights.where(heights.between(bottom, top)).to_numpy(), marker=".", **looks)
     for outside, edge, marker in ((heights < bottom, bottom, "v"), (heights > top, top, "X")):
-        places = [k for k, is_outside in enumerate(outside) if is_outside]
+        places = [k + shift for k, is_outside in enumerate(outside) if is_outside]
         axes.scatter(places, [edge] * len(places), color=looks["color"], marker=marker)
 
 

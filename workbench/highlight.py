@@ -26,7 +26,7 @@ def highlighted(text: str, remarks: Mapping[int, str] | None = None) -> str:
     lexer = PreskLexer()
     lines = text.rstrip("\n").split("\n")
     width = len(str(len(lines)))
-    shown = []
+    shown: list[str] = []
     for number, line in enumerate(lines, start=1):
         if not shown and not line.strip():
             continue

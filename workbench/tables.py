@@ -29,7 +29,7 @@ def as_summary(df: pd.DataFrame) -> str:
     """A few rows under a picture, with three digits of each number."""
     sides = "".join(">" if pd.api.types.is_numeric_dtype(df[x]) else "<" for x in df)
     rows = df.map(lambda x: "" if pd.isna(x) else brief(x) if isinstance(x, float) else x)
-    return table_html(table(list(df), rows.to_numpy(), sides))
+    return table_html(table([str(x) for x in df], rows.to_numpy(), sides))
 
 
 def as_text(df: pd.DataFrame) -> str:

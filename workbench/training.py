@@ -248,7 +248,8 @@ def _scale(values: pd.Series[float]) -> Choice:
 
 
 def _step_axes(axes: Axes, last_step: int) -> Axes:
-    axes.set_xlim(0, 1.02 * max(last_step, 1))
+    axes.set_xlim(-0.015 * max(last_step, 1), 1.02 * max(last_step, 1))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     return style.tidy(axes)

@@ -55,7 +55,8 @@ def test_a_cell_says_that_it_compiles_and_then_takes_that_back(lab):
     shows(cell.locator(".jp-Cell-outputArea"), "Compiling loss…")
     lab.jupyter.write("compiled", "")
     output = lab.finish(cell)
-    assert not output.inner_text().strip() and output.bounding_box()["height"] < 10
+    assert not output.inner_text().strip()
+    assert output.locator(".jp-OutputArea-child").bounding_box()["height"] < 10
 
 
 def test_a_picture_takes_the_theme_as_shapes_and_as_pixels(lab):

@@ -74,6 +74,8 @@ def test_the_tour_goes_on_after_an_interrupt_and_without_pytorch(tmp_path):
     (place,) = (k for k, cell in enumerate(tour.cells) if cell.source == "wb.watch(trainer)")
     tour.cells[place].metadata["tags"] = ["raises-exception"]
     tour.cells.insert(place, nbformat.v4.new_code_cell(INTERRUPTING))
+    (export,) = (cell for cell in tour.cells if ".export(" in cell.source)
+    export.source = "check = subprocess.CompletedProcess('the other test builds the export', 0)"
     tour.cells.append(nbformat.v4.new_code_cell("wb.errors(net)"))
     with pytest.raises(papermill.PapermillExecutionError, match="`errors` takes the result"):
         papermill.execute_notebook(

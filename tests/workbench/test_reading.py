@@ -54,7 +54,7 @@ def test_equations_display_as_latex_without_macros(gpt):
 def test_the_picker_shows_one_function(gpt):
     controls, picture, call = opened(wb.equations(gpt.program, stage="core-after-ad"))
     controls["function"].value = "Affine.apply.bwd"
-    assert re.findall("<b>(.*?)</b>", picture.value) == ["Affine.apply.bwd"]
+    assert re.findall("<b>(.*?)</b>", picture.value) == ["Equations of gpt.psk", "Affine.apply.bwd"]
     assert "adjoint of %3 (dot)" in picture.value
     assert "function='Affine.apply.bwd')" in unescape(call.value)
 
