@@ -31,6 +31,8 @@ _CHUNKED = _ONCE | {Effect.STORE, Effect.CUMSUM, Effect.SCATTER}
 # Instructions: of a loop's step, to fold 16 lanes into one, to move 16 elements one at a time, and
 # to turn a whole tile.
 _LOOP, _FOLD, _APART, _TILE = 3, 12, 32, 100
+# The most instructions of a point at which a masked chunk gains nothing on a loop's remainder.
+_LIGHT = 8
 
 
 def with_forms(launch: Launch, finished: Collection[Buffer]) -> Launch:
@@ -215,6 +217,9 @@ def _is_plain(step: Step, kernel: Kernel, form: Form) -> bool:
     moving = [x.steps[-1] for x in kernel.operands if x.dtype]
     if Stride.ANY in moving:
         return False
-    if not (step.extents[1:] and isinstance(length, int)) or length > CHOICES.longest_chunked_row:
+    if not isinstance(length, int):
+        # A row may be short, and the C compiler takes its last elements one at a time.
+        return not step.extents[1:] or _work(kernel) <= _LIGHT
+    if not step.extents[1:] or length > CHOICES.longest_chunked_row:
         return True
     return length % (LANES if kernel.effect is Effect.STORE else CHUNK) == 0
