@@ -23,6 +23,7 @@ from presk.backends.cpu.layout.ir import (
 )
 from presk.backends.printer.chunks import ChunkPrinter
 from presk.backends.printer.dialect import NAME, Dialect, conversion
+from presk.backends.printer.picks import PickPrinter, picks_of
 from presk.backends.printer.printer import Printer, parameter_types
 from presk.core.algebra import Scalar
 from presk.lowering.schedule.ir import Kernel, Stride
@@ -30,7 +31,8 @@ from presk.lowering.schedule.ir import Kernel, Stride
 
 def print_routine(routine: Kernel | Loops, out: Dialect) -> str:
     if isinstance(routine, Kernel):
-        return (ChunkPrinter if routine.form else Printer)(routine, out).text()
+        plain = PickPrinter if picks_of(routine) else Printer
+        return (ChunkPrinter if routine.form else plain)(routine, out).text()
     return _Printer(routine, out).text()
 
 

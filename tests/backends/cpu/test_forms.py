@@ -10,7 +10,10 @@ import pytest
 import presk
 from cython_kernels import host
 from presk.backends.cpu import forms
+from presk.backends.cpu.native import kernels_of
 from presk.backends.cpu.program import launches
+from presk.backends.printer.picks import picks_of
+from presk.core.algebra import Scalar
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Effect, Kernel, Move
 from presk.types.polynomial import evaluate, product
@@ -202,3 +205,41 @@ def test_a_lone_signal_keeps_its_length_for_the_workers():
     fn = presk.loads(source).compile("f", realize="f32", backend="kernel")
     dims = {"B": 1, "N": 10**6}
     assert {evaluate(x.rows, dims) for x, _ in launches(fn.pipeline.host(dims).body)} == {10**6}
+
+
+def test_a_short_row_of_unknown_length_takes_its_exponentials_in_one_chunk():
+    program = presk.loads("dim N\ndim K\nfn f(x : ℝ[i: N, j: K]) = softmax(axis j, x)")
+    fn = program.compile("f", realize="f32", threads=2)
+    plain = program.compile("f", realize="f32", backend="kernel", merge=False)
+    kernels = kernels_of(fn.pipeline.host({"N": 9, "K": 3}))
+    (heavy,) = (x for x in kernels if any(getattr(v, "op", None) is Scalar.EXP for v in x.values))
+    assert heavy.form
+    for length in (1, 3, 16, 77):
+        x = fenced(np.random.default_rng(0).standard_normal((9, length), np.float32), at_end=True)
+        assert fn(x).tobytes() == plain(x).tobytes()
+
+
+RESAMPLED = """
+dim R
+dim C
+fn f(table : ℝ[n: 50], x : ℝ[r: R, c: C]) =
+  let place = abs(x) * 20
+  let low = take(table, index(n: 50, place))
+  low + (take(table, index(n: 50, place + 1)) - low) * x + take(table, index(n: 50, low * 9))
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "realize"), [*((x, "f32") for x in host.VARIANTS), ("llvm", "f64")]
+)
+def test_picks_at_computed_places_have_a_loop_of_their_own(target, realize, monkeypatch):
+    if target != "llvm":
+        monkeypatch.setenv("PRESK_ISA", target)
+    program, random = presk.loads(RESAMPLED), np.random.default_rng(0)
+    fn = program.compile("f", realize=realize, backend="llvm" if target == "llvm" else "native")
+    plain = program.compile("f", realize=realize, backend="kernel", merge=False)
+    assert [len(picks_of(x)) for x in kernels_of(fn.pipeline.host({"R": 1, "C": 1}))] == [2]
+    for shape in [(0, 3), (1, 1), (3, 64), (5, 211)]:
+        args = [random.standard_normal(x, np.float32) for x in (50, shape)]
+        args[1].flat[7::31] = np.nan
+        assert as_bytes(fn(*args)) == as_bytes(plain(*args))
