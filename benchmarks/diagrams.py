@@ -24,9 +24,11 @@ CLICKS = """async (diagram, [selector, beside]) => {
   const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   const read = () => document.querySelector(beside).textContent;
   const cards = [...diagram.querySelectorAll(selector)];
+  const canvas = diagram.querySelector(".pd-canvas");
   let slowest = 0;
   for (let k = 0; k < 5; k += 1) {
-    await new Promise((done) => setTimeout(done, 300));
+    canvas.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape" }));
+    await new Promise((done) => setTimeout(done, 400));
     const [before, start] = [beside && read(), performance.now()];
     cards[Math.floor((k * cards.length) / 5)].click();
     while (beside && read() === before && performance.now() - start < 10000) await painted();
@@ -35,24 +37,17 @@ CLICKS = """async (diagram, [selector, beside]) => {
   }
   return slowest;
 }"""
-ROWS = (
-    "Close or open the whole model",
-    "Select a node",
-    "Select a node, until its trace shows",
-)
+ROWS = {
+    "Select a node": ('.pd-card[data-kind="param"]', False),
+    "Select a node, until its trace shows": ('.pd-card[data-kind="op"]', True),
+    "Close or open the box that holds them all": ('.pd-box[aria-level="2"]', False),
+}
 
 
 def clicks(diagram: Locator, trace: str) -> list[float]:
     """With every box open."""
     diagram.get_by_label("Level").select_option("all")
-    return [
-        diagram.evaluate(CLICKS, asked)
-        for asked in (
-            ['.pd-box[aria-level="2"]', None],
-            ['.pd-card[data-kind="param"]', None],
-            ['.pd-card[data-kind="op"]', trace],
-        )
-    ]
+    return [diagram.evaluate(CLICKS, [cards, waits and trace]) for cards, waits in ROWS.values()]
 
 
 def imported(small: bool) -> None:

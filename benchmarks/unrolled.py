@@ -1,4 +1,4 @@
-"""Transformers whose layers all differ, so that an import has 1,000 nodes and no stack."""
+"""Transformers whose layers all differ, so that an import has about 1,000 nodes and no stack."""
 
 import torch
 from torch import nn

@@ -9,7 +9,7 @@ import anywidget
 import ipywidgets
 import traitlets
 
-from presk.api.diagrams import MEMORY, component, element_of, lit_nodes
+from presk.api.diagrams import MEMORY, component, elements_of, lit_nodes
 from presk.diag.limits import deep_stack
 from workbench.documents import remark
 from workbench.panel import Keys, call_html, failure, styled
@@ -74,13 +74,13 @@ class NetworkPanel:
                 self.diagram.send({"typeset": node.id, "mathml": component.typeset(node)})
             return
         number = self._clicked = message["select"]
-        self.selection.choose(() if number is None else [element_of(self.network.nodes[number])])
+        self.selection.choose(() if number is None else elements_of(self.network.nodes[number]))
         self._follow()
 
     def _follow(self) -> None:
         assert self.diagram is not None
         chosen, clicked = self.selection.chosen, self._clicked
-        if clicked is not None and chosen != (element_of(self.network.nodes[clicked]),):
+        if clicked is not None and chosen != elements_of(self.network.nodes[clicked]):
             self._clicked = None
         lit = [node.id for node in lit_nodes(self.network, self.selection.lit)]
         self.diagram.marks = {"lit": lit if chosen else None, "clicked": self._clicked}
@@ -118,4 +118,7 @@ class NetworkPanel:
             "open": list(dict.fromkeys(box.path for box in innermost)) or (),
             "search": state["search"],
         }
-        return {name: x for name, x in keywords.items() if x != self.view.defaults[name]}
+        # The view's `call` has the Series, and none of its other arguments.
+        implied = {"color": "dtype" if self.view.series is None else self.view.defaults["color"]}
+        is_implied = {name: x in (None, (), "", implied.get(name)) for name, x in keywords.items()}
+        return {name: x for name, x in keywords.items() if not is_implied[name]}

@@ -6,7 +6,7 @@ from presk.analysis.explain.network import component
 from presk.analysis.explain.network.cards import POINTS
 from presk.analysis.explain.network.diagram import COLORS, MEMORY, Diagram
 from presk.analysis.explain.network.layout import MAX_DRAWN, MAX_LABELLED
-from presk.analysis.explain.network.marks import element_of, lit_nodes
+from presk.analysis.explain.network.marks import elements_of, lit_nodes
 from presk.analysis.explain.network.opening import Opening, opening
 from presk.analysis.explain.network.scene import MARGIN, Arrow, Box, Scene, Shape, Text
 from presk.analysis.explain.network.shading import by_path
@@ -35,7 +35,7 @@ __all__ = [
     "by_path",
     "component",
     "diagram",
-    "element_of",
+    "elements_of",
     "lit_nodes",
     "opening",
 ]

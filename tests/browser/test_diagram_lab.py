@@ -53,7 +53,9 @@ def test_clicks_and_keys_work_and_the_call_under_it_draws_the_same(lab):
     live.get_by_role("searchbox").fill("absent")
     expect(live.locator(".pd-found")).to_have_text("Nothing matches")
     call = live.locator("code:visible", has_text=".figure(")
-    expect(call).to_contain_text("open=['gates[*].standardise'], search='absent'", **WAIT)
+    expect(call).to_contain_text(
+        "(level=0, color='memory', open=['gates[*].standardise'], search='absent')", **WAIT
+    )
     lab.run(f"{call.inner_text()};")
 
 

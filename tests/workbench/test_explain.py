@@ -117,6 +117,18 @@ def test_a_selection_reaches_the_backward_pass_in_the_network_and_comes_back(pro
     assert not outlined(network) and "Click a line" in found["presk-trace"].value
 
 
+def test_every_node_has_a_trace_and_lights_itself():
+    source = "fn f(x : ℝ[a: 2, b: 4]) -> ℝ[a: 2] = sum(axis b, tanh(x[b: 1..3]) * 2)"
+    fn = presk.loads(source).compile("f", backend="kernel")
+    found, network = parts(wb.explain(fn, exact=False).widget()), wb.network(fn).widget()
+    live = parts(network)["presk-diagram"]
+    nodes = [node for node in live.data["nodes"] if node["kind"] in ("op", "group")]
+    assert [node["title"] for node in nodes] == ["slice", "mul · tanh", "sum"]
+    for node in nodes:
+        live._handle_custom_msg({"select": node["id"]}, [])
+        assert "<mark>" in found["presk-trace"].value and node["id"] in live.marks["lit"]
+
+
 def test_explanations_with_different_tables_share_a_selection(fn):
     views = [wb.explain(fn), wb.explain(fn, exact=False)]
     panels = [parts(view.widget()) for view in views]

@@ -128,7 +128,9 @@ def compose(
     for node in opened:
         shapes += _frame(node, layout.rects[node.id], ground(node), node.id in marked)
     for number, route in layout.routes.items():
-        shapes.append(_arrow(network.edges[number], route))
+        arrow = _arrow(network.edges[number], route)
+        casing = replace(arrow, color=palette.PAPER, width=arrow.width + 1.6, hint="")
+        shapes += [casing, arrow] if network.edges[number].parent in shading.own else [arrow]
     for node in opened:
         shapes += written(node, layout.headers[node.id])
     for node in folded:

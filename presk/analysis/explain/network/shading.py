@@ -76,9 +76,8 @@ class Shading:
         if number not in self.values:
             return ""
         whole = self.shown(self.values[number])
-        if is_open and number in self.own:
-            return f"{whole}, own {self.shown(self.own[number])}"
-        return whole
+        own = self.shown(self.own[number]) if is_open and number in self.own else whole
+        return whole if own == whole else f"{whole}, own {own}"
 
 
 def by_column(network: Network, column: str, layer: int | None = None) -> Shading:

@@ -20,12 +20,15 @@ function createFigures(state) {
     return figure && scale ? Math.abs(figure.value / scale.value) : 0;
   }
 
+  /** A box's own part, unless that is all or nothing. */
+  const ownText = (figure) => figure?.own && figure.own.text !== figure.text && figure.own.text;
+
   function badge(node, isOpen) {
     const figure = of(node);
     if (!isBox(node) && figure?.value === 0) return "";
-    return isOpen && figure?.own ? `${figure.text}, own ${figure.own.text}` : (figure?.text ?? "");
+    return isOpen && ownText(figure) ? `${figure.text}, own ${ownText(figure)}` : (figure?.text ?? "");
   }
 
   const bars = (node) => coloring()?.bars?.[node.id];
-  return { coloring, of, painted, largest, strength, badge, bars };
+  return { coloring, of, painted, largest, strength, ownText, badge, bars };
 }

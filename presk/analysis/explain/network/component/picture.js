@@ -1,6 +1,6 @@
 // The cards, frames and arrows on the plane. Each is made once, and changed only where it must be.
 
-const [TITLE_BAR, TITLE_ROOM, CHART_HEIGHT, CHART_WIDTH] = [44, 70, 34, 240];
+const [TITLE_BAR, TITLE_ROOM, CHART_HEIGHT, CHART_WIDTH] = [44, 70, 34, 280];
 
 function setAttribute(element, name, value) {
   if (value === null) element.removeAttribute(name);
@@ -86,7 +86,7 @@ function createPicture(data, state, tree, figures) {
         "aria-pressed": String(layer === state.layer),
         "data-layer": layer,
       });
-    const label = bars[named] && h("small", {}, `[${named}] ${bars[named].text}`);
+    const label = bars[named] && h("small", {}, `layer ${named}: ${bars[named].text}`);
     refill(card.querySelector(".pd-bars"), bars.length > 0 && [h("div", {}, bars.map(bar)), label]);
   }
 
@@ -117,6 +117,8 @@ function createPicture(data, state, tree, figures) {
       setAttribute(frameOf(node.id), "style", styleOf(frame));
       frameOf(node.id).dataset.kind = node.kind;
     });
+    const isOwn = (figure, k) => figure && drawn.frames.has(shown[k].id);
+    arrows.classList.toggle("pd-on-paint", painted.some(isOwn));
     return painted.filter(Boolean);
   }
 

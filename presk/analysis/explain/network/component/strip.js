@@ -25,8 +25,8 @@ function createStrip({ nodes }, state, figures, actions, typeset) {
 
   function describe(node) {
     const figure = figures.of(node);
-    const own = figure?.own ? `, of which ${figure.own.text} is its own` : "";
-    const stated = figure && `${figures.coloring().title}: ${figure.text}${own}${figure.note ?? ""}`;
+    const own = figures.ownText(figure) ? `, of which ${figure.own.text} is its own` : "";
+    const stated = figure && `${figures.coloring().title}: ${figure.text}${figure.note ?? ""}${own}`;
     const place = [node.path, !isBox(node) && node.kind !== "param" && node.site].filter(Boolean);
     const facts = [`${node.shapes} ${node.dtype}`, node.numbers, stated].filter(Boolean);
     return [
@@ -38,9 +38,9 @@ function createStrip({ nodes }, state, figures, actions, typeset) {
   function advice() {
     if (!state.lit) return ADVICE;
     if (!state.lit.length) return "No node of this network computes the selection.";
-    const paths = [...new Set(state.lit.map((id) => nodes[id].path || nodes[0].title))];
-    const more = paths.length > 3 ? ` and ${paths.length - 3} more` : "";
-    return `The selection is outlined in ${paths.slice(0, 3).join(", ")}${more}.`;
+    const names = [...new Set(state.lit.map((id) => nodes[id].title))];
+    const listed = names.slice(0, 2).join("; ") + (names.length > 2 ? "; …" : "");
+    return `The selection is outlined in ${counted(state.lit.length, "node", "nodes")}: ${listed}`;
   }
 
   function show() {
