@@ -76,7 +76,7 @@ def _widget(jupyter: Jupyter) -> None:
     live = jupyter.notebook().run(WIDGET)
     live.locator(".presk-source option", has_text=LINE).click()
     live.locator(".presk-trace math").first.wait_for()
-    live.locator(".jp-OutputArea-output").screenshot(path=IMAGES / "explain-widget.png")
+    live.locator(".presk-panel").first.screenshot(path=IMAGES / "explain-widget.png")
 
 
 def _diagram(jupyter: Jupyter) -> None:
