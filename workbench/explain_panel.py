@@ -66,7 +66,7 @@ class ExplainPanel:
         self._on(self.file, self._open)
         self._on(self.site, lambda key: view.select(self._sites[key].name))
         self._on(self.find, self._find)
-        self._on(self.line, lambda number: view.select(line=number, file=self._file))
+        self._on(self.line, self._pick_line)
         self.selection.listen(self._follow)
         self._follow()
 
@@ -122,6 +122,14 @@ class ExplainPanel:
 
         control.observe(changed, names="value")
 
+    def _pick_line(self, number: int) -> None:
+        """A click on a declaration is no mistake, so it gets a remark and no alert."""
+        if self.report.trace_line(number, self._file).selected:
+            return self.view.select(line=number, file=self._file)
+        self.selection.choose(())
+        self._follow()
+        self.trace.value = remark(f"Line {number} holds no operation. Click a line of a function.")
+
     def _find(self, text: str) -> None:
         check_size(text, "`find`")
         self.view.select(text.strip())
@@ -160,8 +168,7 @@ class ExplainPanel:
         first, spans = trace.selected[0], trace.stage("source")
         is_line = first.stage == "source"
         self.site.value = first.key if first.key in self._sites and not is_line else None
-        # A line selects the operations that reach over it, and the last of them starts nearest.
-        span = max(spans, key=lambda x: x.facts["lines"][0]) if is_line else next(iter(spans), None)
+        span = next(iter(spans), None)
         if span:
             self._open(span.facts["file"])
             low, high = span.facts["lines"]

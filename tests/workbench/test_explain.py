@@ -1,6 +1,8 @@
 """`wb.explain`, and the selection that it shares with `wb.network`."""
 
+import json
 import re
+from pathlib import Path
 
 import ipywidgets
 import pytest
@@ -92,7 +94,23 @@ def test_the_widget_has_every_section_and_keeps_text_as_text(fn):
     assert "&lt;script&gt;" in found["presk-trace"].value
     assert not any("<script" in x.value for x in inside(panel) if isinstance(x, ipywidgets.HTML))
     found["presk-source"].value = 7
-    assert "line 7 holds no operation" in found["presk-trace"].value
+    assert "Line 7 holds no operation" in found["presk-trace"].value
+
+
+def test_no_line_of_the_tour_answers_a_click_with_an_error():
+    tour = json.loads((Path(__file__).parents[2] / "experiments" / "00_tour.ipynb").read_bytes())
+    cells = ("".join(cell["source"]) for cell in tour["cells"])
+    text = next(x for x in cells if x.startswith("%%presk")).partition("\n")[2]
+    fn = presk.loads(text).compile("Pitch.apply", {"B": 2}, "f32", backend="kernel")
+    found = parts(wb.explain(fn, exact=False).widget())
+    answers = []
+    for _, number in found["presk-source"].options:
+        found["presk-source"].value = number
+        assert found["presk-source"].value == number
+        answers.append(found["presk-trace"].value)
+    assert not any('role="alert"' in answer for answer in answers)
+    declarations = sum("holds no operation" in answer for answer in answers)
+    assert 0 < declarations == len(answers) - sum("presk-stage" in answer for answer in answers)
 
 
 def test_a_selection_reaches_the_backward_pass_in_the_network_and_comes_back(prog, fn):
