@@ -10,7 +10,7 @@ import anywidget
 import ipywidgets
 
 from presk.diag import PreskError
-from workbench.documents import heading, remark
+from workbench.documents import CODE, heading, remark
 from workbench.requests import check_size
 from workbench.stills import KEPT
 from workbench.style import VERMILION
@@ -63,7 +63,7 @@ def styled(html: str) -> ipywidgets.HTML:
 
 
 def call_html(call: str) -> str:
-    return f'<code style="overflow-wrap:anywhere;font-size:90%">{escape(call)}</code>'
+    return f'<code style="{CODE};overflow-wrap:anywhere">{escape(call)}</code>'
 
 
 def failure(error: Exception) -> str:

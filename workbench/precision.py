@@ -137,8 +137,9 @@ class ErrorView(View):
             chosen, color=style.MUTED, linestyle="dotted", linewidth=1, label="the row quoted below"
         )
         axes.set_yscale("log" if len(finite) else "linear")
-        axes.set_xlim(-1, len(self.df))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        margin = max(0.5, len(self.df) / 100)
+        axes.set_xlim(-margin, len(self.df) - 1 + margin)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set_xlabel("row: the arguments, then each operation as it runs")
         axes.set_ylabel("relative error")
         axes.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1))
