@@ -30,7 +30,8 @@ SMALLER = {
         "--steps 2000": "--steps 101",
     },
     "planning": {
-        "mamba.psk --entry loss_grad --dim B=4 --dim T=64": "mlp.psk --entry mse --dim B=2 --dim D=4",
+        "mamba.psk --entry loss_grad": "mlp.psk --entry mse",
+        "--dim B=4 --dim T=64": "--dim B=2 --dim D=4",
         "-n 8": "-n 2",
         "--dim B=16 --dim T=256": "--dim B=1 --dim T=2 --space small",
     },

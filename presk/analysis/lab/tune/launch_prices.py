@@ -57,7 +57,8 @@ class LaunchPricer:
             sequential = 0 if launch.in_turns else launch.sequential
             tasks = math.prod([*outer, cut.blocks][: len(outer) + 1 - sequential])
             share, meetings = -(-tasks // cut.threads) / tasks, 1
-            busiest = share * (blocks * own + math.prod(outer) * copies)
+            longest = own * cut.rows * cut.blocks / rows
+            busiest = max(share * blocks * own, longest) + share * math.prod(outer) * copies
         preludes = len(launch.prelude) * cut.packs
         busiest += sum(self._right_bytes(x) for x in launch.prelude[:preludes]) / self._copying
         return busiest + self.model.spawn * (meetings + preludes) * (cut.threads > 1)
@@ -76,11 +77,13 @@ class LaunchPricer:
         return is_product or shares_rows(launch, step, cut, self.dims)
 
     def _step(self, launch: Launch, step: Step, cut: Blocking, rate: float) -> float:
-        """On the longest block. A mask cuts off the half above the block's last row."""
-        rows, whole = cut.rows, evaluate(launch.rows, self.dims)
+        """On a block of the mean length. A mask cuts off what lies beyond its last row."""
+        whole = evaluate(launch.rows, self.dims)
+        rows = whole / cut.blocks
         positions = math.prod(evaluate(n, self.dims) for n in launch.outer)
         is_product = isinstance(step.routine, Product)
-        padded = -(-rows // TILE_ROWS) * TILE_ROWS if is_product and rows > TILE_ROWS else rows
+        # A ragged tile is half empty, on average.
+        padded = rows + TILE_ROWS / 2 * (is_product and cut.unit % TILE_ROWS != 0)
         work = evaluate(step.work, self.dims) / positions * padded / whole
         points = math.prod(evaluate(n, self.dims) for n in step.extents) * rows / whole
         if is_product:
@@ -93,9 +96,8 @@ class LaunchPricer:
             seconds = max(2 * work / rate, touched / self._bandwidth(cut.scratch.size))
         if step.clip is not None:
             seconds *= min(1.0, (whole + rows) / (2 * whole))
-        return seconds / (cut.threads if self._is_shared(launch, step, cut) else 1) + (
-            STEP_OPERATIONS / rate
-        )
+        workers = cut.threads if self._is_shared(launch, step, cut) else 1
+        return seconds / workers + STEP_OPERATIONS / rate
 
     def _right_bytes(self, step: Step) -> int:
         """Of a product's right operand, or of what a pack copies."""

@@ -8,10 +8,12 @@ import pytest
 import presk
 from presk.analysis.lab.tune.moves import name_of
 from presk.backends.cpu.blocking import blocking
+from presk.backends.cpu.layout.launches import LAUNCH_BLOCKS, blocks_in
 from presk.backends.cpu.layout.plan_file import as_json, read_plan
 from presk.backends.cpu.program import launches
 from presk.diag import PreskError
 from presk.running.train.step import compile_gradient
+from presk.types.formats import Format
 from tests.backends.cpu.layout.plans import (
     ATTENTION,
     DENSE,
@@ -20,6 +22,7 @@ from tests.backends.cpu.layout.plans import (
     random_launches,
     random_program_changes,
 )
+from tests.support.bits import same_bits
 from tests.support.models import LINE_RUN, finished, write_program
 
 CHAIN = """
@@ -137,3 +140,29 @@ def test_no_bit_changes_natively(source, entry, realize):
 
 def test_random_programs_keep_their_bits():
     assert [x for x in range(12) if random_program_changes(x, "kernel", random_launches)] == []
+
+
+WIDE = """
+dim B
+module Wide {
+  param w : ℝ[1100, 400] init = xavier_uniform
+  fn apply(x : ℝ[rows: B, 1100]) -> ℝ[rows: B, 400] = tanh(x · w)
+}
+"""
+
+
+@pytest.mark.parametrize("realize", ["f32", "f64", "bf16", "int8"])
+def test_every_cache_block_keeps_the_bits_of_a_product_larger_than_it(realize):
+    program = presk.loads(WIDE)
+    plain = program.compile("Wide.apply", realize=realize, threads=2)
+    weights, x = program.compile("Wide.apply", {"B": 400}, realize).inputs().values()
+    expected = plain(weights, x)
+    dtype = Format.F64 if realize == "f64" else Format.F32
+    for number, blocks in enumerate(blocks_in(dtype, LAUNCH_BLOCKS)):
+        stated = {"blocks": blocks, "rows": 400, "panels": number % 3 == 0}
+        plan = {"realization": realize, "launches": {"Wide.apply/%3": stated}}
+        planned = program.compile("Wide.apply", plan=plan, threads=2)
+        assert any(step.layout for step in planned.pipeline.host().body[-1].steps)
+        for rows in (5, 400):
+            assert same_bits(planned(weights, x[:rows]), expected[:rows])
+            assert same_bits(planned.bind(weights)(x[:rows]), expected[:rows])
