@@ -130,6 +130,11 @@ class Network(View):
             state |= {"color": self.series, "legend": self.series_name}
         return self.diagram.scene(**state)
 
+    @property
+    def paths(self) -> list[str]:
+        """Those of the boxes, which `box`, `open` and a Series name."""
+        return list(dict.fromkeys(box.path for box in self.diagram.network.boxes[1:]))
+
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         draw_scene(figure, self.scene(**state))
 

@@ -35,7 +35,12 @@ function showNetwork(isReturn) {
   const [search, formulas] = place.get("search") ?? ["", false];
   diagram.set({
     ...{ box: state.box ?? 0, open: state.open, keys: state.keys, layer: state.layer },
-    ...{ search, formulas, selected: state.node, lit: state.line || state.element ? [...litNodes()] : null },
+    ...{
+      search,
+      formulas,
+      selected: state.node,
+      lit: state.line || state.element ? [...litNodes()] : null,
+    },
     color: state.memory ? "memory" : (state.color ?? "dtype"),
     colorings: { ...display.diagram.colorings, memory: memoryColoring.made ?? null },
   });

@@ -49,7 +49,8 @@ function createDiagram(host, data, { onchange, onmove = () => {}, typeset }) {
   /** Moves the cursor, which is the diagram's one stop of the Tab key. */
   function point(node) {
     if (cursor) picture.cardOf(cursor.id).tabIndex = -1;
-    const drawn = node && [node, ...tree.around(node)].find(({ id }) => picture.drawn.cards.has(id));
+    const drawn =
+      node && [node, ...tree.around(node)].find(({ id }) => picture.drawn.cards.has(id));
     cursor = drawn || nodes[state.box];
     picture.cardOf(cursor.id).tabIndex = 0;
   }
@@ -187,7 +188,8 @@ function createDiagram(host, data, { onchange, onmove = () => {}, typeset }) {
   };
   viewport.canvas.addEventListener("keydown", (event) => {
     const isCommand = event.ctrlKey || event.metaKey || event.altKey;
-    if (!Object.hasOwn(KEYS, event.key) || isCommand || (event.shiftKey && event.key === "Enter")) return;
+    if (!Object.hasOwn(KEYS, event.key) || isCommand || (event.shiftKey && event.key === "Enter"))
+      return;
     event.preventDefault();
     event.stopPropagation();
     KEYS[event.key]();
@@ -198,7 +200,9 @@ function createDiagram(host, data, { onchange, onmove = () => {}, typeset }) {
 
   /** Opens the boxes around the selection's first node, and brings it into sight. */
   function reveal() {
-    const lit = (state.selected === null ? (state.lit ?? []) : [state.selected]).map((id) => nodes[id]);
+    const lit = (state.selected === null ? (state.lit ?? []) : [state.selected]).map(
+      (id) => nodes[id],
+    );
     const drawable = new Set(tree.inside(nodes[0]));
     const hiddenBy = (node) => tree.around(node).filter((box) => !tree.isOpen(box)).length;
     const [node] = lit.filter((x) => drawable.has(x)).sort((a, b) => hiddenBy(a) - hiddenBy(b));

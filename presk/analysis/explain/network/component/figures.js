@@ -26,7 +26,9 @@ function createFigures(state) {
   function badge(node, isOpen) {
     const figure = of(node);
     if (!isBox(node) && figure?.value === 0) return "";
-    return isOpen && ownText(figure) ? `${figure.text}, own ${ownText(figure)}` : (figure?.text ?? "");
+    return isOpen && ownText(figure)
+      ? `${figure.text}, own ${ownText(figure)}`
+      : (figure?.text ?? "");
   }
 
   const bars = (node) => coloring()?.bars?.[node.id];

@@ -14,7 +14,13 @@ function createLegend(data, state, figures) {
     const size = top?.text.replace(/^-/, "");
     return [
       h("b", {}, title + where),
-      top ? [hasNegative ? `-${size}` : "0", h("i", { class: "pd-ramp", "data-signed": hasNegative }), size] : "0",
+      top
+        ? [
+            hasNegative ? `-${size}` : "0",
+            h("i", { class: "pd-ramp", "data-signed": hasNegative }),
+            size,
+          ]
+        : "0",
     ];
   }
 
@@ -30,7 +36,9 @@ function createLegend(data, state, figures) {
     refill(
       element,
       h("span", { class: "pd-colors" }, colors),
-      coloring?.field !== "dtype" && types.length > 0 && h("span", { class: "pd-types" }, "arrows", types),
+      coloring?.field !== "dtype" &&
+        types.length > 0 &&
+        h("span", { class: "pd-types" }, "arrows", types),
       h("span", {}, data.key),
     );
   }

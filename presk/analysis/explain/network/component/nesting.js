@@ -25,13 +25,17 @@ function spread(items, gap) {
 
 /** A lane that was pushed in one layer, or that wavers, follows as far as the others have room. */
 function straighten(rows) {
-  const lanes = Map.groupBy(rows.flat().filter((slot) => !slot.part), (slot) => slot.id);
+  const lanes = Map.groupBy(
+    rows.flat().filter((slot) => !slot.part),
+    (slot) => slot.id,
+  );
   for (const side of [1, -1]) {
     const furthest = new Map();
     for (const [id, slots] of lanes) {
       const [far, near] = [side, -side].map((sign) => sign * most(slots.map(({ x }) => sign * x)));
       const isPushed = slots.some(({ x, home }) => x === far && side * (x - home) > NODE_GAP);
-      if (far !== near && (isPushed || Math.abs(far - near) <= NODE_GAP)) furthest.set(id, side * far);
+      if (far !== near && (isPushed || Math.abs(far - near) <= NODE_GAP))
+        furthest.set(id, side * far);
     }
     for (const row of furthest.size ? rows : []) {
       const inward = side > 0 ? row.toReversed() : row;

@@ -33,7 +33,10 @@ function createPicture(data, state, tree, figures) {
   const frameOf = cached(() => h("div"));
   const arrowOf = cached((id) => {
     const { dtype, width, hint } = edges[id];
-    const look = { "stroke-width": width, style: `--type:${data.types[dtype] ?? "var(--pd-muted)"}` };
+    const look = {
+      "stroke-width": width,
+      style: `--type:${data.types[dtype] ?? "var(--pd-muted)"}`,
+    };
     return svg("path", look, svg("title", {}, hint));
   });
   const cardOf = cached((id) => {
@@ -106,9 +109,17 @@ function createPicture(data, state, tree, figures) {
       const styleOf = ({ x, y, w, h: height }) =>
         `left:${x}px;top:${y}px;width:${w}px;height:${height}px;--heat:${heat}` +
         (tint ? `;--tint:${tint}` : "");
-      setAttribute(card, "class", `pd-card${isBox(node) ? " pd-box" : ""}${frame ? " pd-open" : ""}${sign}`);
+      setAttribute(
+        card,
+        "class",
+        `pd-card${isBox(node) ? " pd-box" : ""}${frame ? " pd-open" : ""}${sign}`,
+      );
       setAttribute(card, "style", styleOf(drawn.cards.get(node.id)));
-      setAttribute(card, "aria-expanded", isBox(node) && node.id !== state.box ? String(!!frame) : null);
+      setAttribute(
+        card,
+        "aria-expanded",
+        isBox(node) && node.id !== state.box ? String(!!frame) : null,
+      );
       const [figure, text] = [card.firstChild.lastChild, figures.badge(node, !!frame)];
       if (figure.textContent !== text) figure.textContent = text;
       if (node.kind === "stack") showBars(node, card);
@@ -128,7 +139,10 @@ function createPicture(data, state, tree, figures) {
   function mark(matches) {
     for (const [element, name] of marked) element.removeAttribute(name);
     marked = [];
-    const put = (element, name) => (element.setAttribute(name, "true"), marked.push([element, name]));
+    const put = (element, name) => (
+      element.setAttribute(name, "true"),
+      marked.push([element, name])
+    );
     const onCard = (node, name) => {
       const standIn = tree.standIn(node);
       if (standIn) put(cardOf(standIn.id), name);
@@ -140,7 +154,8 @@ function createPicture(data, state, tree, figures) {
     put(cardOf(state.selected), "aria-selected");
     if (picture.drawn.frames.has(state.selected)) put(frameOf(state.selected), "data-selected");
     for (const id of picture.drawn.arrows.keys()) {
-      if ([edges[id].from, edges[id].to].includes(state.selected)) put(arrowOf(id), "data-selected");
+      if ([edges[id].from, edges[id].to].includes(state.selected))
+        put(arrowOf(id), "data-selected");
     }
   }
 

@@ -9,7 +9,9 @@ function createStrip({ nodes }, state, figures, actions, typeset) {
   const next = button("Show the next node", "Next", actions.nextLit);
   const alone = button("Show this box alone", "Alone", () => actions.alone(state.selected));
   const whole = button("Show the whole network", "Whole", () => actions.alone(0));
-  const toggle = button("Formulas", "Formulas", () => actions.change({ formulas: !state.formulas }));
+  const toggle = button("Formulas", "Formulas", () =>
+    actions.change({ formulas: !state.formulas }),
+  );
   const buttons = h("span", {}, next, whole, alone, toggle);
   const element = h("div", { class: "pd-strip" }, h("div", {}, about, buttons), formulas);
   const typesetOf = cached((id) => Promise.resolve(typeset(nodes[id])));
@@ -26,12 +28,17 @@ function createStrip({ nodes }, state, figures, actions, typeset) {
   function describe(node) {
     const figure = figures.of(node);
     const own = figures.ownText(figure) ? `, of which ${figure.own.text} is its own` : "";
-    const stated = figure && `${figures.coloring().title}: ${figure.text}${figure.note ?? ""}${own}`;
+    const stated =
+      figure && `${figures.coloring().title}: ${figure.text}${figure.note ?? ""}${own}`;
     const place = [node.path, !isBox(node) && node.kind !== "param" && node.site].filter(Boolean);
     const facts = [`${node.shapes} ${node.dtype}`, node.numbers, stated].filter(Boolean);
     return [
       h("div", {}, h("b", {}, node.name), h("span", {}, place.join(" · "))),
-      h("div", {}, facts.map((fact) => h("span", {}, fact))),
+      h(
+        "div",
+        {},
+        facts.map((fact) => h("span", {}, fact)),
+      ),
     ];
   }
 

@@ -31,7 +31,10 @@ function createToolbar(data, state, tree, actions) {
   const level = picker("Level", (name) => actions.open(tree.levels().get(name)));
   const color = picker("Colour", (name) => actions.change({ color: name }));
   const layer = picker("Layer", (k) => actions.change({ layer: k === "" ? null : Number(k) }));
-  const keys = h("input", { type: "checkbox", onchange: () => actions.change({ keys: keys.checked }) });
+  const keys = h("input", {
+    type: "checkbox",
+    onchange: () => actions.change({ keys: keys.checked }),
+  });
   const percent = button("Reset the zoom", "", () => actions.viewport().zoomTo(null));
 
   const element = h(
@@ -55,14 +58,16 @@ function createToolbar(data, state, tree, actions) {
   function show(matches, openBoxes) {
     if (search.value !== state.search) search.value = state.search;
     const at = matches.findIndex((node) => node.id === state.selected);
-    const count = at < 0 ? counted(matches.length, "match", "matches") : `${at + 1} of ${matches.length}`;
+    const count =
+      at < 0 ? counted(matches.length, "match", "matches") : `${at + 1} of ${matches.length}`;
     const isMissed = state.search.trim() !== "" && !matches.length;
     found.textContent = isMissed ? "Nothing matches" : matches.length ? count : "";
     element.classList.toggle("pd-missed", isMissed);
     next.hidden = !matches.length;
 
     const levels = [...tree.levels()];
-    const isShown = (ids) => ids.length === openBoxes.size - 1 && ids.every((id) => openBoxes.has(id));
+    const isShown = (ids) =>
+      ids.length === openBoxes.size - 1 && ids.every((id) => openBoxes.has(id));
     const names = levels.map(([name]) => [name, name]);
     level.show([["", "–"], ...names], levels.find(([, ids]) => isShown(ids))?.[0] ?? "");
     const nameOf = (key) => [key, state.colorings[key]?.name ?? key];

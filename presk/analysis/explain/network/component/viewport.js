@@ -98,7 +98,9 @@ function createViewport(plane, { onmove, inSight }) {
     const { x, y } = pointer(event);
     const isOnBar = x > canvas.clientWidth || y > canvas.clientHeight;
     const isDrag = event.pointerType === "mouse" && event.button === 0 && !isOnBar;
-    drag = isDrag ? { x, y, left: canvas.scrollLeft, top: canvas.scrollTop, hasMoved: false } : null;
+    drag = isDrag
+      ? { x, y, left: canvas.scrollLeft, top: canvas.scrollTop, hasMoved: false }
+      : null;
   });
   canvas.addEventListener("pointermove", (event) => {
     if (!drag || !(event.buttons & 1)) return;
