@@ -87,6 +87,14 @@ def _diagram(jupyter: Jupyter) -> None:
     diagram.screenshot(path=IMAGES / "diagram.png")
 
 
+def _readme() -> None:
+    """The view of its first lines of Python."""
+    readme = (IMAGES.parents[1] / "README.md").read_text("utf-8")
+    *lines, last = readme.partition("```python\n")[2].partition("\n```")[0].splitlines()
+    exec("\n".join(["import torch; torch.manual_seed(0)", *lines]), variables := {})
+    eval(last, variables).figure().savefig(IMAGES / "errors.png", dpi=100)
+
+
 def main() -> None:
     with sync_playwright() as playwright, chromium(playwright) as browser:
         with TemporaryDirectory() as folder:
@@ -96,6 +104,7 @@ def main() -> None:
             _diagram(jupyter)
             _editor(jupyter)
 
+    _readme()
     llama = presk.load(EXAMPLES / "llama.psk", LLAMA_8B)
     forward = llama.compile("Llama.apply", dims={"B": 1, "T": 2048}, realize="bf16")
     wb.network(forward, color="work", box="layers").save(IMAGES / "network.svg")
