@@ -1,20 +1,19 @@
 """What the diagram's colours say, and the frames that the live diagram nests."""
 
 import json
-import random
 from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
 
 import presk
-from presk.analysis.explain.memory import call_memory
 from presk.analysis.explain.network import component, frames
-from presk.analysis.explain.network.opening import Opening, find_box
+from presk.analysis.explain.network.opening import find_box
 from presk.analysis.explain.network.scene import Box, Text
 from presk.analysis.explain.network.shading import by_path, heat
 from presk.analysis.explain.network.svg import as_svg
 from presk.api.diagrams import diagram
+from tests.support.figures import assert_colours_add_up
 from tests.support.models import EXAMPLES
 
 
@@ -37,32 +36,8 @@ def example(request):
     return drawn(*request.param.split())
 
 
-def painted(network, shading, rng):
-    """The sum of all that the colours of a random opening stand for."""
-    opened = frozenset({0, *(box.id for box in network.boxes if rng.random() < 0.7)})
-    shown = Opening(0, opened, keys=True).shown(network)
-    return sum(shading.painted(node.id, node.id in opened) or 0 for node in shown)
-
-
 def test_parts_add_up_to_their_box_and_any_opening_to_the_whole(example):
-    network, rng = example.network, random.Random(0)
-    shares = {
-        box.path.replace("*", str(rng.randrange(2))): rng.random() for box in network.boxes * 2
-    }
-    wholes = [
-        (by_path(network, shares, "", ""), sum(shares.values())),
-        (example.shading("memory"), call_memory(example.pipeline, network.dims).peak),
-        *((example.shading(x), getattr(network.root, x)) for x in ("params", "work", "bytes")),
-    ]
-    for shading, whole in wholes:
-        for _ in range(10):
-            assert painted(network, shading, rng) == pytest.approx(whole)
-        for box in network.boxes:
-            inside = sum(shading.values.get(child, 0) for child in box.children)
-            own = shading.own.get(box.id, 0)
-            assert inside + own == pytest.approx(shading.values.get(box.id, 0))
-        for stack, bars in shading.bars.items():
-            assert sum(bars) == pytest.approx(shading.values[stack])
+    assert_colours_add_up(example)
 
 
 def test_an_open_box_with_the_largest_share_is_the_darkest(gpt):
