@@ -25,6 +25,8 @@ def trace_html(trace: Trace, sources: Mapping[str, str]) -> str:
     spans = trace.stage("source")
     files = dict.fromkeys(span.facts["file"] for span in spans)
     stages[STAGES["source"][0]] = [_marked(name, sources[name], spans) for name in files]
+    if spans and all(span.ends for span in spans):
+        stages[STAGES["source"][0]].append(remark(str(spans[0].ends)))
     stages[STAGES["elab"][0]] = [
         _formula(each.facts["tex"]) if "tex" in each.facts else escape(each.label)
         for each in trace.stage("elab")[:LISTED]

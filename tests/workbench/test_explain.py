@@ -111,6 +111,9 @@ def test_no_line_of_the_tour_answers_a_click_with_an_error():
     assert not any('role="alert"' in answer for answer in answers)
     declarations = sum("holds no operation" in answer for answer in answers)
     assert 0 < declarations == len(answers) - sum("presk-stage" in answer for answer in answers)
+    unreached = [x for x in answers if "The entry does not reach it" in x]
+    assert unreached == [x for x in answers if "presk-stage" in x and "Equations" not in x]
+    assert "cycles" in unreached[-1]
 
 
 def test_a_selection_reaches_the_backward_pass_in_the_network_and_comes_back(prog, fn):

@@ -29,6 +29,7 @@ def as_mathml(latex: str) -> str:
     mathml = re.sub("<mtext>([0-9]+)</mtext>", put_back, convert(formula))
     # As a plain operator, the sign of a cotangent would stand apart from its letter.
     mathml = mathml.replace("<mo>&#x02202;</mo>", '<mo lspace="0" rspace="0">∂</mo>')
-    # A minus after an opening bracket is a prefix, which a browser knows only at a row's start.
-    mathml = re.sub(r"(&#x00028;</mo>(?:<mrow>)?<mo)(>&#x02212;)", r'\1 form="prefix"\2', mathml)
+    # A minus after `(`, `,` or `=` is a prefix, which a browser knows only at a row's start.
+    prefix = r"(&#x000(?:28|2C|3D);</mo>(?:<mrow>)?<mo)(>&#x02212;)"
+    mathml = re.sub(prefix, r'\1 form="prefix"\2', mathml)
     return mathml.replace("<math ", '<math displaystyle="true" style="font-size:115%" ', 1)

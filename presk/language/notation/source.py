@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from presk.core import ops
+from presk.diag import Span
 from presk.language.front import terms as types
 from presk.language.front import typed
 from presk.language.notation import terms
@@ -15,20 +16,34 @@ from presk.language.notation.terms import Term, Word
 
 
 def source_equations(function: typed.Function) -> list[Equation]:
+    return _written(function).equations
+
+
+def lambda_equations(function: typed.Function) -> dict[Span, list[Equation]]:
+    """Those of each lambda as if it stood alone, by its span and by those that pass it on."""
+    return _written(function).of_lambdas
+
+
+def _written(function: typed.Function) -> _Writer:
     writer = _Writer(function)
     title = function.signature.title
     left = call(title, [writer.bind(local) for local, _ in function.parameters])
     value = writer.term(function.body)
-    last = function.body
-    while isinstance(last, typed.Lets):
-        last = last.body
-    return [*writer.equations, equation(title, left, value, span=last.span)]
+    writer.equations.append(equation(title, left, value, span=_value_span(function.body)))
+    return writer
+
+
+def _value_span(body: typed.Expr) -> Span:
+    while isinstance(body, typed.Lets):
+        body = body.body
+    return body.span
 
 
 class _Writer:
     def __init__(self, function: typed.Function) -> None:
         self.function = function
         self.equations: list[Equation] = []
+        self.of_lambdas: dict[Span, list[Equation]] = {}
         self.names = Names()
         self.bound: dict[typed.Local, Term] = {}
         self.lambdas: dict[typed.Expr, Term] = {}
@@ -164,12 +179,17 @@ class _Writer:
 
     def _callback(self, node: typed.Callback) -> Term:
         """A lambda that a `let` has named goes by that name."""
-        return self.lambdas.get(node.function) or self._lambda(node.function)
+        term = self.lambdas.get(node.function) or self._lambda(node.function)
+        self.of_lambdas[node.span] = self.of_lambdas[node.function.span]
+        return term
 
     def _lambda(self, node: typed.Lambda) -> Term:
         outer, self.equations = self.equations, []
         parameters = [self.bind(local) for local in node.parameters]
         body = self.term(node.body)
+        left = terms.applied(terms.Name("λ"), parameters)
+        value = equation("λ", left, body, span=_value_span(node.body))
+        self.of_lambdas[node.span] = [*self.equations, value]
         if self.equations:
             lets = (terms.Equality(let.left, let.right) for let in self.equations)
             body = terms.Where(body, terms.Items(*lets))

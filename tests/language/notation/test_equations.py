@@ -197,3 +197,8 @@ def test_no_derivative_of_any_primitive_shows_a_name_that_only_the_compiler_know
     words = {word for text in texts.values() for word in re.findall(r"[a-z]+_\w+", text)}
     assert words <= set(re.findall(r"\w+", BUILTINS.read_text("utf-8")))
     assert (texts["dot_vjp_l"], texts["dot_vjp_r"]) == ("x0 · x1ᵀ", "x0ᵀ · x1")
+
+
+def test_only_a_minus_without_a_left_operand_is_typeset_as_a_prefix():
+    minuses = re.findall(r"<mo([^>]*)>&#x02212;", as_mathml("y = -a - (-b, -c)"))
+    assert ["prefix" in each for each in minuses] == [True, False, True, True]

@@ -13,7 +13,7 @@ from presk.language.notation.bindings import binding_term, variable_names
 from presk.language.notation.generated import title_of
 from presk.language.notation.listing import lineage
 from presk.language.notation.operations import Equation, equation
-from presk.language.notation.source import source_equations
+from presk.language.notation.source import lambda_equations, source_equations
 from presk.language.notation.terms import Term
 
 Formulas = tuple[tuple[str, ...], tuple[str, ...]]
@@ -30,6 +30,7 @@ class Notation:
         self.written = {signature.name: fn for signature, fn in checked.functions.items()}
         self.of_function = cache(self._of_function)
         self.of_nest = cache(self._of_nest)
+        self._lambdas = cache(lambda name: lambda_equations(self.written[name]))
         self._names = cache(lambda name: variable_names(core[name]))
         self._lets = cache(lambda name: {let.var.id: let for let in core[name].body})
 
@@ -66,6 +67,9 @@ class Notation:
         source = self._source(name)
         if source is None or self.core[name].role in BACKWARD:
             return (), ()
+        origins = (self.core[x] for x in lineage(self.core, self.core[name]))
+        if span := next((x.span for x in origins if x.role is ir.FunctionRole.LAMBDA), None):
+            return _printed(self._lambdas(source).get(span, ()))
         return _printed(source_equations(self.written[source]))
 
     def _of_nest(self, name: str, members: tuple[int, ...]) -> Formulas:

@@ -19,8 +19,10 @@ function typedSites() {
 }
 
 const picker = (onclick, content) => h("button", { class: "pick", onclick }, content);
+/** A site that is too long wraps before its number, and not inside it. */
+const breakable = (text) => text.split(/(?=\/)/).map((piece) => [h("wbr"), piece]);
 const headline = (content, where) =>
-  h("div", { class: "head" }, content, where && h("span", { class: "where" }, where));
+  h("div", { class: "head" }, content, where && h("span", { class: "where" }, breakable(where)));
 
 function link(element, content = element.label) {
   const button = picker(() => select(element), content);

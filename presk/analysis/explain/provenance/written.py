@@ -14,7 +14,7 @@ from presk.diag import Span
 from presk.language.front import Checked
 from presk.language.front.typed import Function as Written
 from presk.language.notation.listing import lineage
-from presk.language.notation.source import source_equations
+from presk.language.notation.source import lambda_equations, source_equations
 
 LABEL_LENGTH = 80
 TYPE_LENGTH = 120
@@ -103,12 +103,24 @@ def _add_equations(table: Table, name: str, fn: Written, spans: dict[Span, str])
     equations, own = source_equations(fn), fn.signature.syntax.span
     ordered = sorted((x for x in spans if x.source is own.source), key=lambda span: span.start)
     starts = [span.start for span in ordered]
-    for number, equation in enumerate(equations):
-        whole, is_value = equation.span or own, number == len(equations) - 1
+    # A lambda with `let`s has equations of its own, and its lines select only those.
+    bodies = {
+        (each[0].span or own).to(each[-1].span or own): each
+        for each in lambda_equations(fn).values()
+        if len(each) > 1
+    }
+    inner = [equation for each in bodies.values() for equation in each]
+    for number, equation in enumerate([*equations[:-1], *inner, equations[-1]]):
+        whole, is_value = equation.span or own, equation is equations[-1]
         key = f"fn {name}" if is_value else f"{name}/{number}"
         label = shortened(equation.text, 4 * LABEL_LENGTH)
         facts = {"tex": equation.tex} if label == equation.text else {}
         child = table.add(Element("elab", key, label, name, "", facts, ends))
         first, end = (bisect_left(starts, x) for x in (whole.start, whole.end))
-        inside = [spans[span] for span in ordered[first:end] if span.end <= whole.end]
+        apart = [x for x in bodies if whole.start < x.start and x.end <= whole.end]
+        inside = [
+            spans[span]
+            for span in ordered[first:end]
+            if span.end <= whole.end and not any(x.start <= span.start < x.end for x in apart)
+        ]
         table.link(child, inside + [header] * (is_value or not inside), "notation")
