@@ -46,6 +46,20 @@ def test_the_arrow_keys_move_in_a_widget_and_not_among_the_cells(lab):
     shows(bars, "figure(bars=2)")
 
 
+def test_in_a_narrow_window_a_lines_trace_is_in_sight_with_the_line(lab):
+    live = lab.run("wb.explain(fn, exact=False).widget()")
+    source, wide = live.locator(".presk-source"), lab.page.viewport_size
+    tall = source.bounding_box()["height"]
+    lab.page.set_viewport_size({"width": 800, "height": 600})
+    try:
+        source.locator("option", has_text="let").click()
+        shows(live, ".trace(line=7")
+        above, below = source.bounding_box(), live.locator(".presk-trace").bounding_box()
+        assert above["height"] <= below["y"] - above["y"] < 300 < tall
+    finally:
+        lab.page.set_viewport_size(wide)
+
+
 def test_a_cell_says_that_it_compiles_and_then_takes_that_back(lab):
     cell = lab.start(
         "import os, time\n"
