@@ -1,9 +1,12 @@
 """A scan's step shows its own equations, and not those of the function around it."""
 
+import json
+
 import pytest
 
 import presk
 from presk.api.explanation import explain_call
+from presk.api.stages import dump
 
 STEP = """λ (h, u).
     let next = tanh(h * decay + u)
@@ -35,3 +38,10 @@ def test_the_box_and_the_lines_of_a_step(form, entry):
     assert equations(4) == [OWN[0]]
     assert OWN[1] in equations(5)
     assert any("scan axis t" in label for label in equations(3 if form == "in place" else 6))
+
+
+def test_a_steps_tuple_is_named_by_its_parts():
+    source = """fn run(a : ℝ[time: 3, 4], b : ℝ[time: 3, 4]) =
+      scan(axis time, λ (h, (x, y)). (h * x + y, h), a[time: 0], (a, b))"""
+    nodes = json.loads(dump(presk.loads(source), "network", format="json", entry="run"))["nodes"]
+    assert [x["title"] for x in nodes if x["kind"] == "input"] == ["a", "b", "h", "(x, y)"]

@@ -29,7 +29,7 @@ from presk.core import ops
 from presk.core.algebra import Algebra
 from presk.core.defined import check_defined, entry_frame
 from presk.core.evaluate import Evaluator, Frame, calls_around, layer_type
-from presk.core.ir import Call, Fold, Let, site_name
+from presk.core.ir import Call, Fold, Function, Let, Project, Var, site_name
 from presk.core.work import elements
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked
@@ -200,7 +200,7 @@ class _Builder(Evaluator):
     def _enter(self, frame: Frame, position: int, value: Any, stacked: bool = False) -> Any:
         """An argument as the callee sees it: if it is `stacked`, one layer of it."""
         param = frame.function.params[position]
-        name = param.name or str(param)
+        name = _pattern(frame.function, param)
         port = Draft(Node("input", name, name, self._site(frame, param.id), index=position))
 
         def passed(outer: Value) -> Value:
@@ -272,3 +272,11 @@ def _instance(ty: Type) -> str:
     while not isinstance(ty, TreeType):
         ty = ty.items[0] if isinstance(ty, TupleType) else layer_type(ty)
     return str(ty).removeprefix("params ")
+
+
+def _pattern(fn: Function, var: Var) -> str:
+    """A variable's name, or for a tuple that is only taken apart, the names of its parts."""
+    if var.name:
+        return var.name
+    parts = {x.op.index: x.var for x in fn.body if isinstance(x.op, Project) and var in x.args}
+    return f"({', '.join(_pattern(fn, parts[k]) for k in sorted(parts))})" if parts else str(var)
