@@ -30,6 +30,9 @@ _LARGEST_EXPONENT = 100.0
 # on few shapes does not blame a cache for what arithmetic explains.
 _PULL, _GROUP_PULL, _CACHE_PULL = 1e-3, 0.05, 0.03
 _GROUP_ROOM, _CACHE_ROOM = 1.5, 4.0
+# A tile of one sum does little but wait, so the samples show nearly the rate of a chain. Without
+# this limit, the fit of noisy samples may drop the term, and then misorders every k-block.
+_CHAIN_ROOM = 1.3
 # A tile's factor is pulled to 1, so that the rates still suit the kernels that have no tile.
 _FACTOR_PULL = 0.2
 # Larger errors count less than their squares, as a busy machine causes some.
@@ -109,6 +112,7 @@ class _Problem:
             shortest = math.log((self.seconds / np.maximum(self.added[:, k], 1)).min())
             self.low[k], self.start[k] = shortest - 25, shortest - 2
             self.high[k] = math.log(self.seconds.max())
+        self.high[_CHAIN] = self.start[_CHAIN] + math.log(_CHAIN_ROOM)
         self.high[first:] = -_RATES[0]
         self.low[_EXPONENT], self.high[_EXPONENT] = 0.0, math.log(_LARGEST_EXPONENT)
         self.start[_EXPONENT] = math.log(_SHARPENING[0])
