@@ -24,6 +24,10 @@ verifying.ENABLED = True
 def pytest_runtest_makereport():
     """CI installs every tool, so there a skipped test is a failed one."""
     report = yield
+    # Half a surrogate pair in a captured log would end the whole run on its way from a worker.
+    report.sections = [
+        (x, y.encode(errors="backslashreplace").decode()) for x, y in report.sections
+    ]
     if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"CI skips nothing. {report.longrepr[-1]}"
     return report
