@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, Step, Touch
 from presk.lowering.graph.indexing import Sizes
-from presk.lowering.schedule.incremental import CAPACITY, with_length
+from presk.lowering.schedule.incremental import CAPACITY
 from presk.lowering.schedule.together import SPREAD, TEXTS
 from presk.types.polynomial import Size, product, variable
 
@@ -67,11 +67,15 @@ def _touch(launch: Launch, step: Step, length: Size, threads: int) -> Step | Non
     slot, spread = step.slots[0], variable(SPREAD)
     if not (slot.buffer and _is_cache(slot) and spread in step.extents):
         return None
-    if len(step.extents) != 2 or slot.strides[1] != 1:
-        return None
     axis, size = step.extents.index(spread), slot.buffer.dtype.size
-    extents = with_length(step.extents, axis, length)
-    whole = replace(slot, offset=slot.offset - (length - spread) * slot.strides[axis])
+    # The axes before the positions must make one, and the others a run without gaps.
+    moves = zip(slot.strides, slot.strides[1:], step.extents[1:], strict=False)
+    adjoin = (outer == inner * n for k, (outer, inner, n) in enumerate(moves) if k != axis - 1)
+    if slot.strides[len(step.extents) - 1] != 1 or not all(adjoin):
+        return None
+    extents = product(step.extents[:axis]), length * slot.strides[axis]
+    offset = slot.offset - (length - spread) * slot.strides[axis]
+    whole = replace(slot, offset=offset, strides=(slot.strides[axis - 1] if axis else 0, 1, 0))
     excess = product((*launch.outer, *extents)) * size - TOUCHED_BYTES * threads
     numbers = (Slot(None, x, (0, 0, 0), (0,) * len(launch.outer)) for x in (excess, size))
     return Step(Touch(), extents, (whole, *numbers), step.origins, once=len(launch.outer))
