@@ -15,7 +15,8 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   backends/exact/test_primitives.py backends/test_device.py backends/cpu/test_verifiers.py \
   cython_kernels/test_product.py running/train/test_resuming.py running/serve/test_serving.py \
   interop/export/c/test_bits.py::test_a_plan_and_mixed_types_are_followed \
-  analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
+  analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py) \
+  $(addprefix --ignore=tests/,core/passes/test_orders.py language/front/test_mutations.py)
 
 .PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
 .PHONY: arm gpu gpu-wheels hosts released tensor-cores
