@@ -107,6 +107,22 @@ def traced_with(pipeline: Pipeline, dims: Mapping[str, int], tap: Tap) -> Trace:
         )
 
 
+def run_part(
+    pipeline: Pipeline,
+    runner: Runner,
+    outputs: Sequence[Node],
+    taken: Sequence[Any],
+    args: Sequence[Any],
+    dims: Mapping[str, int],
+) -> dict[Node, Any]:
+    """The outputs of a part that `cut` has made, each as it is stored."""
+    entry = replace(pipeline.entry, result=TupleType((REAL,) * len(outputs)))
+    machine = Machine(
+        pipeline.options.machine, entry, pipeline.realization, lambda _: runner, taken
+    )
+    return dict(zip(outputs, machine(args, dims), strict=True))
+
+
 @dataclass
 class _ReferenceTaps(Taps):
     device: ReferenceDevice
@@ -233,10 +249,6 @@ class _MachineTaps(Taps):
     def _run(self, leg: _Leg | None, flat: Sequence[Any], arrays: dict[Node, Any]) -> None:
         if leg is None:
             return
-        pipeline = self._pipeline
-        entry = replace(pipeline.entry, result=TupleType((REAL,) * len(leg.outputs)))
-        args = unflatten(TupleType(tuple(x.type for x in entry.parameters)), flat)
+        args = unflatten(TupleType(tuple(x.type for x in self._pipeline.entry.parameters)), flat)
         state = [arrays[node] for node in leg.taken]
-        device = pipeline.options.machine
-        machine = Machine(device, entry, pipeline.realization, lambda _: leg.runner, state)
-        arrays.update(zip(leg.outputs, machine(args, self._dims), strict=True))
+        arrays.update(run_part(self._pipeline, leg.runner, leg.outputs, state, args, self._dims))

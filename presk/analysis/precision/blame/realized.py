@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -12,11 +12,10 @@ import numpy as np
 from presk.analysis.precision.case import Case
 from presk.analysis.precision.doubles import Doubles
 from presk.analysis.precision.tape import Array
-from presk.analysis.precision.taps import traced_with
+from presk.analysis.precision.taps import run_part, traced_with
 from presk.analysis.precision.unrolled import Kind, Ref, Step, Unrolled
 from presk.analysis.precision.walk import argument_leaves, loaded
 from presk.backends.arguments import AtRest, stored
-from presk.backends.machine import Machine
 from presk.core import ops
 from presk.core.algebra import Factors, Lengths, Side, Sides, Tensor
 from presk.core.evaluate import Frame
@@ -32,7 +31,7 @@ from presk.lowering.graph.trace import node_of
 from presk.lowering.realize.parameters import Storage, leaf_formats
 from presk.lowering.realize.products import Products
 from presk.lowering.realize.sites import computes
-from presk.types import REAL, TensorType, TupleType, flatten, leaves, unflatten
+from presk.types import TensorType, TupleType, flatten, leaves, unflatten
 
 PRODUCTS = (ops.Dot, ops.DotVjpLeft, ops.DotVjpRight, ops.Ein)
 _SIDES: tuple[Side, ...] = ("left", "right", "cotangent")
@@ -134,11 +133,8 @@ class Realized:
         (program, outputs, taken), pipeline = self._parts[number], self._case.pipeline
         if not outputs:
             return {}
-        device, state = pipeline.options.machine, [self._arrays[node] for node in taken]
-        runner = device.build(program)
-        entry = replace(pipeline.entry, result=TupleType((REAL,) * len(outputs)))
-        machine = Machine(device, entry, pipeline.realization, lambda _: runner, state)
-        arrays = dict(zip(outputs, machine(self._args, self._case.dims), strict=True))
+        runner, state = pipeline.options.machine.build(program), [self._arrays[x] for x in taken]
+        arrays = run_part(pipeline, runner, outputs, state, self._args, self._case.dims)
         self._arrays |= {node: x for node, x in arrays.items() if node in self._taken}
         return {node: widen(np.asarray(arrays.pop(node))) for node in outputs}
 
