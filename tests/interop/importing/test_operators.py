@@ -201,3 +201,10 @@ def test_bytes_are_a_mask_in_a_subscript_and_never_wrap_around():
     for function in (lambda x: x - x.flip(0), lambda x: -(x > 0).byte()):
         with pytest.raises(presk.PreskError, match="wrap around"):
             presk.from_torch(Of(function), torch.tensor([1, 200], dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("rest", [torch.remainder, torch.fmod])
+def test_a_divisor_may_be_infinite(rest):
+    x = torch.tensor([-7.5, -1, 0, 2, 7.5])
+    divisors = torch.tensor([[-torch.inf], [-2], [3], [torch.inf]])
+    check(lambda x, y: (rest(x, y), rest(x, torch.inf)), [x, divisors])

@@ -179,12 +179,27 @@ floor_divide = aten("floor_divide")(partial(div, rounding_mode="floor"))
 
 @aten("remainder")
 def remainder(a: Operand, b: Operand) -> Tensor:
-    return sub(a, mul(floor_divide(a, b), b))
+    rest = sub(a, mul(floor_divide(a, b), b))
+    if _is_finite(b):
+        return rest
+    is_opposed = less(mul(a, formula("sign({})", b)), 0)
+    return where(_is_nearer_zero(a, b), where(is_opposed, add(a, b), a), rest)
 
 
 @aten("fmod")
 def fmod(a: Operand, b: Operand) -> Tensor:
-    return sub(a, mul(div(a, b, "trunc"), b))
+    rest = sub(a, mul(div(a, b, "trunc"), b))
+    return rest if _is_finite(b) else where(_is_nearer_zero(a, b), a, rest)
+
+
+def _is_finite(divisor: Operand) -> bool:
+    """Whether it is known to be. The quotient 0 times an infinite divisor would be NaN."""
+    x = tensor(divisor)
+    return x.dtype is not DType.FLOAT or (x.value is not None and bool(np.isfinite(x.value)))
+
+
+def _is_nearer_zero(a: Operand, b: Operand) -> Tensor:
+    return less(formula("abs({})", a), formula("abs({})", b))
 
 
 @aten("pow")
