@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import presk
 from presk.api import backend
@@ -85,3 +86,20 @@ def test_a_number_that_changes():
 def test_nothing_is_left_to_pytorch():
     with pytest.raises(presk.PreskError, match="fft"):
         compiled(lambda x: torch.fft.fft(x).real)(torch.ones(4))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpointed_block_has_its_gradient(reentrant):
+    layer = nn.Linear(3, 3).double()
+
+    def loss(x):
+        y = checkpoint(lambda x: layer(x).tanh() * x.detach(), x, use_reentrant=reentrant)
+        return checkpoint(torch.sin, y, use_reentrant=reentrant).sum()
+
+    x, slopes = torch.randn(2, 3).double().requires_grad_(), []
+    for function in (compiled(loss, fullgraph=True), loss):
+        function(x).backward()
+        slopes.append((x.grad, layer.weight.grad))
+        x.grad = layer.weight.grad = None
+    for ours, theirs in zip(*slopes, strict=True):
+        assert_close(ours, theirs, 1e-12)

@@ -14,7 +14,7 @@ from torch.export.graph_signature import OutputKind
 from presk.diag import Code, PreskError
 from presk.interop.importing.graph import Dimension
 from presk.interop.importing.imported import Imported
-from presk.interop.importing.pytorch.cuts import refuse_own_gradients
+from presk.interop.importing.pytorch.cuts import drop_checkpoints, refuse_own_gradients
 from presk.interop.importing.pytorch.exporting import exported
 from presk.interop.importing.pytorch.model import Traced, traced
 from presk.interop.importing.signatures import WHOLE_NUMBERS
@@ -57,6 +57,7 @@ class _OfTensors(torch.nn.Module):  # type: ignore[misc]
 class Captured:
     def __init__(self, graph: fx.GraphModule) -> None:
         refuse_own_gradients(graph)
+        drop_checkpoints(graph)
         self._graph = graph
         values = [x.meta["example_value"] for x in graph.graph.find_nodes(op="placeholder")]
         self._varying = {

@@ -58,6 +58,17 @@ def refuse_own_gradients(graph: fx.GraphModule) -> None:
             )
 
 
+def drop_checkpoints(graph: fx.GraphModule) -> None:
+    """`torch.utils.checkpoint` changes no value, and `remat` decides what Presk computes again."""
+    for own in _graphs(graph):
+        for node in own.graph.nodes:
+            if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+                body, *operands = node.args
+                node.op, node.target = "call_module", body.target
+                node.args, node.kwargs = tuple(operands), {}
+        own.recompile()
+
+
 def mark_cuts(module: fx.GraphModule) -> list[str]:
     """Decomposing forgets `detach`, `no_grad` and `item`. It gives remarks, as the above."""
     remarks = []
