@@ -1,5 +1,6 @@
 """What every test shares: the build cache, and the `presk` command run in this process."""
 
+import gc
 import os
 import signal
 from pathlib import Path
@@ -11,6 +12,8 @@ from presk.diag import verifying
 
 # Kernels are cached by their text, so a cache that outlives the run is safe, and saves minutes.
 os.environ.setdefault("PRESK_CACHE", str(Path(__file__).parent.parent / "build" / "test-cache"))
+# Each core has a worker, so an OpenMP thread that spins holds up the one that it waits for.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # A shell starts a background job with interrupts ignored, and the tests of Ctrl-C would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # `nohup` does the same to hang-ups. A handler, unlike ignoring, is not passed on to children.
@@ -18,6 +21,16 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda number, frame: None)
 # Every graph, stage, kernel and host program that a test makes is verified.
 verifying.ENABLED = True
+
+
+def pytest_configure():
+    """A worker holds PyTorch, JAX and every test, which the collector would keep walking."""
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
