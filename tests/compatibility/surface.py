@@ -28,11 +28,13 @@ MODULES = {
     "presk.api.data": "chars diff encode info lm_windows pack "
     "export_json export_weights import_weights",
     "presk.api.doctor": "examine",
+    "presk.api.editor": "analyze formatted",
     "presk.api.errors": "dequantized errors tradeoff",
     "presk.api.evaluation": "evaluate",
     "presk.api.examples": "copy",
     "presk.api.explanation": "explain explain_call",
     "presk.api.formats": "formats ranges",
+    "presk.api.formatting": "format_file",
     "presk.api.importing_onnx": "import_onnx",
     "presk.api.memory": "of_call of_serving of_step survey",
     "presk.api.precision": "calibrate check check_call quantize solve solve_call",

@@ -177,6 +177,14 @@ def test_a_plan(run, plan, layout):
     assert product(left, right).tobytes() == (left @ right).astype(np.float32).tobytes()
 
 
+def test_a_plan_of_launches(run):
+    printed = run(f"dump {PRODUCT} --stage kernel --plan plan-launches.json")
+    assert "launch over [4]  -- workers=one,rows=3" in printed
+    product = presk.load("gemm.psk").compile("matmul", plan="plan-launches.json")
+    left, right = np.arange(32).reshape(4, 8), np.arange(64).reshape(8, 8)
+    assert product(left, right).tobytes() == (left @ right).astype(np.float32).tobytes()
+
+
 def test_an_envelope(run):
     found = read_envelope("envelope.json")
     assert (found.entry, found.dims, found.data.samples) == ("Net.apply", (("B", 4),), 4)
@@ -205,3 +213,15 @@ def test_a_sweep(run):
     assert "matmul/%2: 1.89×" in printed and "form=packed,split=none,blocks=192x512x256" in printed
     run("reprice gemm.psk --entry matmul --day day --profile profile.json --out again")
     assert [x.median for x in read_sweeps("again")[0].lines] == [x.median for x in found.lines]
+
+
+def test_a_sweep_of_launches(run):
+    (found,) = read_sweeps("launches")
+    first, *others = found.sweep.launches
+    assert (first.change, first.after, first.kept, len(others)) == (
+        "workers=one",
+        9.384e-6,
+        False,
+        11,
+    )
+    run("rank launches launches")
