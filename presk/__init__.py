@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         save_pretrained,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Function",
     "NoDeviceError",
