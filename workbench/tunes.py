@@ -177,7 +177,7 @@ class Tune(LiveView):
         said = "The terms are those of" if is_predicted else "The point is"
         facts = [] if place is None else [f"{said} {rows['key'][place]}."]
         for _, stated, reason in self.reasons[self.reasons["nest"].isin(rows["nest"])].to_numpy():
-            facts.append(f"The plan {'states' if stated else 'leaves out'} this nest: {reason}.")
+            facts.append(f"This nest is {'in' if stated else 'not in'} the plan ({reason}).")
         return super().picture_html(**state) + note("\n".join(facts))
 
 
