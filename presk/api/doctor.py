@@ -21,11 +21,12 @@ from presk.api import loads
 from presk.backends.cpu import eviction, folders, toolchain
 from presk.backends.cpu.native import usable_cores
 from presk.backends.cuda import driver
-from presk.backends.device import ClangDevice, NativeDevice
+from presk.backends.devices import ClangDevice, NativeDevice
 from presk.diag import PreskError
 
 # A product, an elementary function, a sum, and a multiply-add that must not be fused.
 TRIAL = "fn f(x : ℝ[19, 37], w : ℝ[37, 21]) = (tanh(x · w), sum(exp(x) * x + x))"
+_FOR_DEVELOPERS = ("dev", "bench")
 _REQUIREMENT = re.compile(r"""([\w.-]+)(?:.*\bextra == ["']([\w-]+)["'])?""")
 
 
@@ -166,12 +167,12 @@ def _trial(backend: str) -> list[bytes]:
 
 
 def _requirements() -> dict[str, dict[str, str | None]]:
-    """By extra, and under "" those of every install. Extras made of others are left out."""
+    """By extra, and under "" those of every install. An extra lists no other's packages."""
     by_extra: dict[str, dict[str, str | None]] = {}
     for line in (metadata.requires("presk") or []) if _version("presk") else []:
-        if parts := _REQUIREMENT.match(line):
+        if (parts := _REQUIREMENT.match(line)) and parts[1] != "presk":
             by_extra.setdefault(parts[2] or "", {})[parts[1]] = _version(parts[1])
-    return {extra: packages for extra, packages in by_extra.items() if "presk" not in packages}
+    return {extra: packages for extra, packages in by_extra.items() if extra not in _FOR_DEVELOPERS}
 
 
 def _version(package: str) -> str | None:

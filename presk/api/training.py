@@ -20,7 +20,7 @@ from presk.api.options import (
     require_file,
 )
 from presk.api.program import Program, load
-from presk.backends.device import CudaDevice
+from presk.backends.devices import CudaDevice
 from presk.backends.interrupts import Stopped as Stopped
 from presk.backends.interrupts import stoppable, uninterrupted
 from presk.data.files import StrPath

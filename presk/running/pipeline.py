@@ -10,16 +10,8 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Literal
 
 from presk.backends.cpu.layout.plan import Plan, Planned, planned_launches, planned_sites
-from presk.backends.device import (
-    Backend,
-    Device,
-    Executable,
-    MachineDevice,
-    Progress,
-    Updates,
-    device_of,
-    machine_of,
-)
+from presk.backends.device import Backend, Device, Executable, MachineDevice, Progress, Updates
+from presk.backends.devices import device_of, machine_of
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, site_name
 from presk.core.passes.batching import with_batched

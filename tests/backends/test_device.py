@@ -10,7 +10,8 @@ import pytest
 
 import presk
 from presk.backends.cpu import assemble
-from presk.backends.device import Backend, device_of
+from presk.backends.device import Backend
+from presk.backends.devices import device_of
 from presk.lowering.graph import trace
 
 ROOT = Path(presk.__file__).parents[1]

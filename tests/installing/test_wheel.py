@@ -50,5 +50,5 @@ def test_the_wheel_is_whole_portable_and_works(tmp_path):
     assert Path(found["editor"]).is_relative_to(place)
     assert Path(found["doctor"]["folder"]) == libraries / "presk"
     assert found["doctor"]["cache"]["temporary"]
-    extras = {"cuda", "gguf", "lab", "models", "mpi", "onnx", "tensorboard", "torch", "ziglang"}
-    assert set(found["doctor"]["extras"]) == extras
+    extras = "cuda gguf lab models mpi onnx tensorboard timm torch transformers ziglang"
+    assert sorted(found["doctor"]["extras"]) == extras.split()

@@ -8,7 +8,8 @@ from presk.analysis.precision.case import Case, Truth, gap, magnitude
 from presk.analysis.precision.packed import held_bytes, packed_matrices, packing_of
 from presk.analysis.precision.solver.problem import parameters_of
 from presk.analysis.precision.tape import Array
-from presk.backends.device import Backend, device_of
+from presk.backends.device import Backend
+from presk.backends.devices import device_of
 from presk.core.entry import Entry
 from presk.data.listeners import Stages, silent
 from presk.data.reals import convert

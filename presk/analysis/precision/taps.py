@@ -18,7 +18,8 @@ import numpy as np
 from presk.analysis.precision.unrolled import Wanted, require_room_to_unroll
 from presk.analysis.precision.walk import argument_leaves
 from presk.backends.arguments import AtRest, stored
-from presk.backends.device import ReferenceDevice, Runner
+from presk.backends.device import Runner
+from presk.backends.devices import ReferenceDevice
 from presk.backends.machine import Machine, require_room_to_build
 from presk.core.algebra import Tensor
 from presk.core.defined import check_defined

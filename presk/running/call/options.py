@@ -10,7 +10,8 @@ from typing import Any, Literal, get_args
 
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import PlanSpec, read_plan
-from presk.backends.device import Backend, CudaDevice
+from presk.backends.device import Backend
+from presk.backends.devices import CudaDevice
 from presk.diag import Code, NoDeviceError, PreskError
 from presk.diag.spelling import option
 from presk.diag.text import brief

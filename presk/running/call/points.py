@@ -16,7 +16,8 @@ from presk.backends.cpu import toolchain
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.native import Native
 from presk.backends.cpu.program import HostProgram
-from presk.backends.device import Backend, Runner, machine_of
+from presk.backends.device import Backend, Runner
+from presk.backends.devices import machine_of
 from presk.backends.memory import aligned
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.scalars import to_float, value_of

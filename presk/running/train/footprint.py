@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
-from presk.backends.device import CudaDevice
+from presk.backends.devices import CudaDevice
 from presk.core.work import elements
 from presk.data.room import require_parts
 from presk.running.call.compiler import Compiled

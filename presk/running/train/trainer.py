@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.device import RESIDENT, CudaDevice, Executable
+from presk.backends.device import RESIDENT, Executable
+from presk.backends.devices import CudaDevice
 from presk.backends.interrupts import uninterrupted
 from presk.data.files import StrPath, together
 from presk.data.keys import child, seed_key, split

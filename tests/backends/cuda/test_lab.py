@@ -21,7 +21,7 @@ from presk.api.battery import run_battery
 from presk.backends.cuda import driver, modules, products
 from presk.backends.cuda.launches import Grids
 from presk.backends.cuda.source import module_text
-from presk.backends.device import CudaDevice
+from presk.backends.devices import CudaDevice
 
 SMALL = workloads.workloads(small=True)
 TINY = [layer.Product(group, rows, 24) for group in range(4) for rows in (40, 9)]

@@ -86,7 +86,7 @@ def test_one_graph_is_the_batch_of_every_step():
 
 
 def test_new_shapes_build_nothing(monkeypatch):
-    from presk.backends.device import NativeDevice
+    from presk.backends.devices import NativeDevice
     from presk.lowering.graph import trace
 
     trainer = GRAPH.trainer(data=graph_at, steps=30, **RUN | {"backend": "native"})

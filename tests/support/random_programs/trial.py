@@ -19,7 +19,7 @@ from cython_kernels.host import VARIANTS
 from presk.backends.cpu import blocking, cache, toolchain
 from presk.backends.cpu.limits import CHOICES
 from presk.backends.cpu.native import Native, kernels_of, text_of
-from presk.backends.device import NativeDevice
+from presk.backends.devices import NativeDevice
 from presk.backends.machine import Machine
 from presk.backends.numpy.interpreted import Interpreted
 from presk.types import flatten

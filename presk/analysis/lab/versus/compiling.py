@@ -14,7 +14,7 @@ from presk.analysis.lab.versus.names import SAMPLES
 from presk.analysis.lab.versus.sources import Source
 from presk.backends.cpu.native import kernels_of, text_of
 from presk.backends.cuda.launches import Grids
-from presk.backends.device import CudaDevice
+from presk.backends.devices import CudaDevice
 from presk.diag import counted
 from presk.running.call.compiler import Compiled
 

@@ -24,7 +24,8 @@ from presk.backends.cpu.program import launches
 from presk.backends.cuda.driver import Clock, describe
 from presk.backends.cuda.launches import Grids
 from presk.backends.cuda.products import Tile, Tiling
-from presk.backends.device import RESIDENT, CudaDevice
+from presk.backends.device import RESIDENT
+from presk.backends.devices import CudaDevice
 from presk.diag import Code, PreskError
 from presk.running.pipeline import Options
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from presk.analysis.precision.case import Case, Truth
 from presk.analysis.precision.tape import Array
-from presk.backends.device import Backend, device_of
+from presk.backends.device import Backend
+from presk.backends.devices import device_of
 from presk.core.error import ratio
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Progress, Stages, ignore, silent

@@ -9,7 +9,7 @@ import numpy as np
 
 from presk.backends.cpu import toolchain
 from presk.backends.cpu.layout.space import point_zero
-from presk.backends.device import NativeDevice
+from presk.backends.devices import NativeDevice
 from presk.data.container import Layout
 from presk.data.listeners import Progress
 from presk.running.call.nests import Nest
