@@ -18,12 +18,15 @@ BATCH = 200
 
 
 @click.command()
-@click.option("--first", default=0, show_default=True, help="The first seed.")
+@click.option("--first", default=20_000, show_default=True, help="The first seed.")
 @click.option("--count", default=10_000, show_default=True, help="How many programs to try.")
 @click.option("--jobs", default=usable_cores(), show_default=True, help="How many processes.")
 @click.option("--thorough", is_flag=True, help="Build every form with every compiler.")
 def main(first, count, jobs, thorough):
-    """Tries random programs on every executor, and prints each one that fails."""
+    """Tries random programs on every executor, and prints each one that fails.
+
+    The seeds from 20,000 on may use all of the language.
+    """
     seeds = range(first, first + count)
     batches = [seeds[start : start + BATCH] for start in range(0, count, BATCH)]
     failed = []
