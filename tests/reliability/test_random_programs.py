@@ -76,8 +76,8 @@ def test_the_executors_agree_when_few_columns_make_strips(monkeypatch):
 
 
 def test_the_executors_agree_on_rare_programs():
-    """A sum over no windows, a chaotic scan, and gradients through a `jvp` with its own types."""
-    assert not failures([3199, 4654, 7345, 8369])
+    """Empty windows and batches, a chaotic scan, and gradients of a `jvp` with its own types."""
+    assert not failures([3199, 4654, 7345, 8369, 23417])
 
 
 def in_f16(seed):

@@ -124,8 +124,10 @@ class IndexOf(Jump, Elementwise):
         return f"the axis `{self.along}` has no position to choose" if is_empty else None
 
 
-def _nothing_to_take(x: TensorType) -> str | None:
-    return f"`{x}` has no element to take" if 0 in x.lengths else None
+def _nothing_to_take(x: TensorType, index: Type) -> str | None:
+    """`map` along an empty axis takes no element of an empty tensor."""
+    is_lacking = 0 in x.lengths and 0 not in tensor(index).lengths
+    return f"`{x}` has no element to take" if is_lacking else None
 
 
 def coordinate(like: Value, axis: int) -> Value:
@@ -161,7 +163,7 @@ class Take(Copying):
         return at.operands[0].then(self, *_batch_indices(at)) if at.has[0] else at.rowwise(self, 0)
 
     def undefined(self, at: Use) -> str | None:
-        return _nothing_to_take(tensor(at.operands[0]))
+        return _nothing_to_take(tensor(at.operands[0]), at.result)
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,7 @@ class TakeVjp(Adjoint, Summing):
         return at.spread(0).then(TakeVjp(at.shape(self.shape)), *_batch_indices(at))
 
     def undefined(self, at: Use) -> str | None:
-        return _nothing_to_take(tensor(at.result))
+        return _nothing_to_take(tensor(at.result), at.operands[0])
 
     def summation(self, at: Use) -> Summation:
         return Summation(math.prod(tensor(at.operands[0]).extents))

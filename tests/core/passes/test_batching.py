@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import presk
 from presk.backends.exact import Reference
 from presk.core import ops
 from presk.core.entry import Entry, Parameter
@@ -79,3 +80,17 @@ def test_only_a_draw_runs_in_a_loop():
             steps = (x for x in core.reachable([fn.name]) if x.role is FunctionRole.EACH)
             looped |= {type(let.op) for step in steps for let in step.body}
     assert {kind for kind in looped if issubclass(kind, ops.Primitive)} == LOOPED
+
+
+@pytest.mark.parametrize("backend", ["interp", "kernel", "native"])
+def test_lookups_in_an_empty_batch_of_tables_add_up_to_zero(backend):
+    program = presk.loads("""
+    dim B
+    fn cost(w : ℝ[3, c: 2], i : idx[3][4]) -> ℝ = sum(sin(embed(w, i))) + sum(take(w[c: 0], i))
+    fn f(w : ℝ[3, c: 2], x : ℝ[b: B, 3, c: 2], i : idx[3][4]) =
+      grad(λ v. sum(map(axis b, λ a. cost(a * v, i), x)))(w)
+    """)
+    slopes = program.compile("f", backend=backend)(
+        np.ones((3, 2)), np.ones((0, 3, 2)), [0, 1, 2, 2]
+    )
+    assert slopes.tolist() == [[0, 0]] * 3
