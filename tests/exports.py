@@ -10,7 +10,19 @@ from pathlib import Path
 import click
 
 from presk.backends.cpu.native import usable_cores
-from tests.support.c_export import CASES, SETTINGS, build, export_example, native, output
+from tests.support.c_export import (
+    CASES,
+    SETTINGS,
+    build,
+    export_example,
+    native,
+    output,
+    runtime_objects,
+)
+
+
+def build_runtime(setting):
+    list(runtime_objects(setting))
 
 
 def faults(name, realize):
@@ -35,6 +47,9 @@ def main(names, realize, jobs):
     os.environ.setdefault("PRESK_CACHE", str(Path(__file__).parent.parent / "build" / "test-cache"))
     names, failed = names or list(CASES), 0
     with ProcessPoolExecutor(jobs) as pool:
+        # Once for each setting, the slowest first, and not by every process that meets it.
+        print("Building the runtime under each setting", flush=True)
+        list(pool.map(build_runtime, sorted(SETTINGS, key=lambda x: (not x.extra, x.openmp))))
         for name, found in zip(
             names, pool.map(partial(faults, realize=realize), names), strict=True
         ):

@@ -64,8 +64,10 @@ PRESK_INLINE void turn_pieces(raw *x, int count, int apart, int bytes) {
 
 /* Transposes as many vectors as each has elements of this size. */
 PRESK_INLINE void turn(raw *square, int size) {
-    EACH(i, VECTOR_BYTES / 16) turn_pieces(square + i * 16 / size, 16 / size, 1, size);
-    EACH(i, 16 / size) turn_pieces(square + i, VECTOR_BYTES / 16, 16 / size, 16);
+    /* Under gcc's sanitizer, a division in a loop's condition loses its pragma, with a warning. */
+    const int in_piece = 16 / size;
+    EACH(i, VECTOR_BYTES / 16) turn_pieces(square + i * in_piece, in_piece, 1, size);
+    EACH(i, in_piece) turn_pieces(square + i, VECTOR_BYTES / 16, in_piece, 16);
 }
 
 #endif
