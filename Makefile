@@ -5,6 +5,8 @@ PYTHON ?= python3
 GPU_VERSION ?= 3.12
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# pip compiles on one core. Some libraries ship files that are no valid Python, and pip ignores those too.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 presk workbench .venv/lib || true
 # The pin is read from pyproject.toml, and installed first so that nothing else chooses a release.
 TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
@@ -26,10 +28,10 @@ demo: .venv/.base .venv/.kernels
 	$(BIN)/presk demo
 
 test: lint .venv/.oracles
-	$(BIN)/pytest -n 2 -rsfE
+	$(BIN)/pytest -n 2 --dist worksteal -rsfE
 
 check: lint
-	$(BIN)/pytest -n 2 --quiet $(QUICK)
+	$(BIN)/pytest -n 2 --dist worksteal --quiet $(QUICK)
 
 # The packages of Debian without which `make test` skips some tests.
 missing: .venv/.dev
@@ -158,18 +160,18 @@ ulp: .venv/.base .venv/.kernels
 	touch $@
 
 .venv/.torch: pyproject.toml | .venv/.created
-	$(PIP) '$(TORCH)'
+	$(PIP) --no-compile '$(TORCH)'
 	touch $@
 
 # Installing also builds the extensions.
 .venv/.base: .venv/.tools
-	$(PIP) --no-build-isolation --editable .
-	$(BIN)/python -m compileall -q presk
+	$(PIP) --no-compile --no-build-isolation --editable .
+	$(COMPILE)
 	touch $@ .venv/.kernels
 
 .venv/.lab .venv/.dev .venv/.bench: .venv/.%: .venv/.tools $(wildcard presk/jupyter/installed/*)
-	$(PIP) --no-build-isolation --editable '.[$*]'
-	$(BIN)/python -m compileall -q presk workbench
+	$(PIP) --no-compile --no-build-isolation --editable '.[$*]'
+	$(COMPILE)
 	touch $@ .venv/.kernels
 
 .venv/.dev .venv/.bench: .venv/.torch
