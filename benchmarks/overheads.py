@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -71,19 +72,8 @@ def _checking(turns: int) -> None:
     """The longer program is ten copies of the functions and modules, under new names."""
     text = (files("presk") / "examples" / "gpt.psk").read_text("utf-8")
     start = text.index("module Affine")
-    names = [
-        "Affine",
-        "Norm",
-        "thirds",
-        "CausalAttention",
-        "Layer",
-        "GPT",
-        "logits",
-        "loss",
-    ]
-    copies = [text[start:]] * 10
-    for name in names:
-        copies = [copy.replace(name, f"{name}{k}") for k, copy in enumerate(copies)]
+    names = "|".join(re.findall(r"(?m)^(?:module|fn) (\w+)", text))
+    copies = [re.sub(rf"(?<![\w.])({names})\b", rf"\g<1>{k}", text[start:]) for k in range(10)]
     with tempfile.TemporaryDirectory() as folder:
         short, long = Path(folder, "short.psk"), Path(folder, "long.psk")
         short.write_text(text, "utf-8")
