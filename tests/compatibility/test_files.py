@@ -45,6 +45,12 @@ def is_frozen(path, name):
     return Path(path).read_bytes() == (HERE / "files" / name).read_bytes()
 
 
+def assert_multiplies(plan):
+    product = presk.load("gemm.psk").compile("matmul", plan=plan)
+    left, right = np.arange(32).reshape(4, 8), np.arange(64).reshape(8, 8)
+    assert product(left, right).tobytes() == (left @ right).astype(np.float32).tobytes()
+
+
 def test_no_frozen_file_has_changed():
     """Files of later releases are added to the list."""
     listed = (HERE / "frozen" / "SHA256SUMS").read_text().splitlines()
@@ -172,17 +178,13 @@ def test_a_realization(run):
 def test_a_plan(run, plan, layout):
     assert {site: x.key for site, x in read_plan(plan).layout.items()} == {"matmul/%2": layout}
     run(f"run {PRODUCT} --backend native --plan {plan}")
-    product = presk.load("gemm.psk").compile("matmul", plan=plan)
-    left, right = np.arange(32).reshape(4, 8), np.arange(64).reshape(8, 8)
-    assert product(left, right).tobytes() == (left @ right).astype(np.float32).tobytes()
+    assert_multiplies(plan)
 
 
 def test_a_plan_of_launches(run):
     printed = run(f"dump {PRODUCT} --stage kernel --plan plan-launches.json")
     assert "launch over [4]  -- workers=one,rows=3" in printed
-    product = presk.load("gemm.psk").compile("matmul", plan="plan-launches.json")
-    left, right = np.arange(32).reshape(4, 8), np.arange(64).reshape(8, 8)
-    assert product(left, right).tobytes() == (left @ right).astype(np.float32).tobytes()
+    assert_multiplies("plan-launches.json")
 
 
 def test_an_envelope(run):

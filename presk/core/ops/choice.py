@@ -124,9 +124,9 @@ class IndexOf(Jump, Elementwise):
         return f"the axis `{self.along}` has no position to choose" if is_empty else None
 
 
-def _nothing_to_take(x: TensorType, index: Type) -> str | None:
+def _nothing_to_take(x: TensorType, taken: Type) -> str | None:
     """`map` along an empty axis takes no element of an empty tensor."""
-    is_lacking = 0 in x.lengths and 0 not in tensor(index).lengths
+    is_lacking = 0 in x.lengths and 0 not in tensor(taken).lengths
     return f"`{x}` has no element to take" if is_lacking else None
 
 
